@@ -1,0 +1,63 @@
+// Every bound on a queue, table, cache or input. docs/limits.md says what happens at each.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+
+namespace opchain {
+
+inline constexpr std::uint32_t kProtocolVersion = 1;
+inline constexpr std::size_t kKiB = 1024;
+inline constexpr std::size_t kMiB = 1024 * kKiB;
+inline constexpr std::size_t kGiB = 1024 * kMiB;
+
+// The constants hold on both sides of the wire. The fields are a worker's own, and its
+// configuration can change them under `limits`.
+struct Limits {
+  // Tensors and ops.
+  static constexpr std::size_t kMaxRank = 32;
+  static constexpr std::int64_t kMaxTensorBytes = std::int64_t{1} << 60;
+  static constexpr std::size_t kMaxOperands = 65'536;  // Inputs, or outputs, of one op.
+  static constexpr std::size_t kMaxNameBytes = 1024;   // A published name, or a client's label.
+
+  // The wire.
+  static constexpr std::size_t kMaxMessageBytes = 16 * kMiB;
+  static constexpr std::size_t kChunkBytes = 256 * kKiB;
+  static constexpr std::size_t kMaxInlineFetchBytes = 1 * kMiB;
+  static constexpr std::size_t kMaxListedObjects = 10'000;
+  static constexpr std::chrono::milliseconds kDefaultLease{30'000};
+  static constexpr std::chrono::milliseconds kMinLease{100};
+  static constexpr std::chrono::milliseconds kMaxLease{86'400'000};
+
+  // Bookkeeping.
+  static constexpr std::size_t kMaxIdIntervals = 4096;       // Runs of defined ids in a session.
+  static constexpr std::size_t kMaxChainFailures = 64;       // Remembered by a worker, per chain.
+  static constexpr std::size_t kMaxTrackedFailures = 4096;   // Remembered by a client.
+  static constexpr std::size_t kMaxPostedPerChain = 16;      // Transfers under way.
+  static constexpr std::size_t kMaxPeerChannels = 1024;
+  static constexpr std::size_t kMaxUnacknowledgedBytes = 128 * kMiB;  // Reports of one session.
+
+  // Credits.
+  std::size_t chain_ops = 8192;
+  std::size_t chain_bytes = 8 * kMiB;
+  std::size_t session_ops = 131'072;
+  std::size_t session_bytes = 32 * kMiB;
+
+  // Tables.
+  std::size_t max_sessions = 1024;
+  std::size_t max_objects = 16'777'216;  // Per session.
+  std::size_t max_chains = 65'536;       // Per session.
+  std::size_t max_published = 1'048'576;
+
+  // Freed memory that a device keeps for reuse, and for how long.
+  std::size_t pool_bytes = 1 * kGiB;
+  std::chrono::milliseconds pool_idle{2000};
+
+  // How long an id may be used without being defined, or an upload may stall.
+  std::chrono::milliseconds placeholder_timeout{60'000};
+  // How long a peer may leave a ping unanswered before its transfers fail.
+  std::chrono::milliseconds peer_timeout{10'000};
+};
+
+}  // namespace opchain

@@ -1,0 +1,33 @@
+// Where a worker listens: unix:PATH, host:port or [v6]:port.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "core/status.h"
+
+namespace opchain {
+
+struct Address {
+  static constexpr std::uint16_t kDefaultPort = 7470;
+
+  // Either an absolute path,
+  std::string path = {};
+  // or a host, without brackets, and a port. A listener's port 0 means any free one.
+  std::string host = {};
+  std::uint16_t port = kDefaultPort;
+
+  bool is_unix() const { return !path.empty(); }
+  bool operator==(const Address&) const = default;
+};
+
+// A relative path is made absolute. The error quotes the text and names the fault.
+Result<Address> parse_address(std::string_view text);
+// The form that parse_address() reads.
+std::string to_string(const Address& address);
+
+// Where a worker listens, and a client looks, when given no address.
+Address default_address();
+
+}  // namespace opchain

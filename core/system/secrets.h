@@ -1,0 +1,26 @@
+// Tokens, session keys and tickets.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "core/status.h"
+
+namespace opchain {
+
+// The token in a file as people save it. No error shows the contents.
+Result<std::string> read_token_file(const std::filesystem::path& path);
+
+// From the system's secure generator: 128 bits as hexadecimal digits, and 64 bits.
+std::string random_secret();
+std::uint64_t random_number();
+
+// Takes no longer for a near miss than for a wild one.
+bool same_secret(std::string_view a, std::string_view b);
+
+// Ticket.proof of the wire protocol.
+std::string ticket_proof(std::string_view session_key, std::uint64_t id);
+
+}  // namespace opchain

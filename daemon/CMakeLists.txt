@@ -1,0 +1,7 @@
+add_subdirectory(compiler)
+add_subdirectory(config)
+add_subdirectory(devices/cpu)
+add_subdirectory(host)
+add_subdirectory(runtime)
+add_subdirectory(server)
+add_subdirectory(transfer)

@@ -1,0 +1,44 @@
+// A worker's settings: flags, over OPCHAIN_* variables, over a YAML file, over the defaults.
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "core/limits.h"
+#include "core/system/address.h"
+
+namespace opchain::daemon {
+
+// Complete and checked: defaults are filled in, and the token has been read.
+struct Config {
+  std::vector<Address> listen;
+  std::string token;
+  bool trusted_network = false;
+  std::optional<Address> advertise;
+  // In errors and logs. If empty: `advertise`, or else the first listener.
+  std::string name;
+
+  std::size_t memory_limit_bytes = 0;
+  std::size_t session_quota_bytes = 0;
+  std::size_t threads = 0;
+  // If empty, the worker reads and writes no files for clients.
+  std::filesystem::path data_dir;
+
+  std::string log_level = "info";
+  std::chrono::milliseconds shutdown_grace{10'000};
+  // A socket to the process that launched the worker. The worker writes its listeners' addresses
+  // there, one to a line with an empty line after, and exits when the other end closes.
+  std::optional<int> parent_fd;
+
+  Limits limits;
+};
+
+// The configuration to run with, or the status to exit with after a message has been printed: for
+// --help, --version, --check-config and any mistake.
+std::variant<Config, int> configure(int argc, const char* const* argv);
+
+}  // namespace opchain::daemon

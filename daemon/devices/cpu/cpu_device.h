@@ -1,0 +1,14 @@
+// The host's processors as a device.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "daemon/devices/device.h"
+
+namespace opchain::daemon {
+
+// Large ops run on a pool of `threads`. No result depends on that number.
+std::unique_ptr<Device> make_cpu_device(std::size_t threads);
+
+}  // namespace opchain::daemon

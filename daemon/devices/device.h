@@ -1,0 +1,82 @@
+// What the runtime needs of a device: memory, and streams that run ops asynchronously.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "core/ops/registry.h"
+
+namespace opchain::daemon {
+
+// One op, ready to run: it has passed infer() and is not a view. All that it refers to stays valid
+// until the op has ended.
+struct Call {
+  const OpDef& op;
+  const Attributes& attributes;
+  // With any strides. A null entry stands for the next of attributes.scalars.
+  std::span<const TensorView* const> inputs;
+  // Dense, and possibly empty. The op writes all of it. It overlaps no input, except that a
+  // pointwise op's output may be the very memory of a dense input.
+  const TensorView& output;
+  DType compute;
+  // Set when nobody wants the result any more. Long work then ends soon, with any status.
+  const std::atomic<bool>& abandoned;
+};
+
+// Marks the end of an op that outlasts Stream::enqueue().
+class Event {
+ public:
+  // Called once, from any thread. The device touches neither the event nor the call afterwards.
+  virtual void signal(Status status) = 0;
+
+ protected:
+  ~Event() = default;
+};
+
+// A chain's lane on a device. One thread uses it, and enqueues an op only when the one before has
+// ended. Different streams run concurrently and share the device fairly.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+
+  // Never blocks. Either the op ends within some tens of microseconds and its status is returned,
+  // or nothing is returned and `done` is signalled later. A message gives the cause alone.
+  virtual std::optional<Status> enqueue(const Call& call, Event& done) = 0;
+};
+
+// One session's memory on a device, used by one thread. Its pages never pass to another heap.
+class Heap {
+ public:
+  virtual ~Heap() = default;
+
+  // Uninitialised, and aligned to 64 bytes. Null only if the system refuses; 0 bytes is allowed.
+  virtual std::byte* allocate(std::size_t bytes) = 0;
+  // `bytes` is what was asked for. The heap may keep the memory for reuse.
+  virtual void release(std::byte* data, std::size_t bytes) = 0;
+
+  // How much released memory the heap keeps resident.
+  virtual std::size_t pooled_bytes() const = 0;
+  // Returns pooled memory to the system until at most `keep_bytes` remain.
+  virtual void trim(std::size_t keep_bytes) = 0;
+};
+
+enum class Sharing : bool { kPrivate, kShareable };
+
+// Outlives its heaps and streams.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual std::string name() const = 0;
+  virtual std::string description() const = 0;
+
+  // A shareable heap keeps its large buffers where other processes of the host can map them.
+  virtual std::unique_ptr<Heap> make_heap(Sharing sharing) = 0;
+  virtual std::unique_ptr<Stream> make_stream() = 0;
+};
+
+}  // namespace opchain::daemon

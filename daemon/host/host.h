@@ -1,0 +1,31 @@
+// The worker as a process on its host: listening sockets, signals, and the news to a supervisor.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "core/status.h"
+#include "core/system/descriptor.h"
+#include "daemon/config/config.h"
+
+namespace opchain::daemon {
+
+class Host {
+ public:
+  // Binds exactly the configured addresses, and takes over SIGTERM, SIGINT and SIGPIPE.
+  static Result<std::unique_ptr<Host>> bind(const Config& config);
+
+  virtual ~Host() = default;
+
+  // With the ports that were chosen.
+  virtual const std::vector<Address>& addresses() const = 0;
+
+  // Tells the parent and systemd that the worker is ready, and hands each new connection
+  // (non-blocking, and without Nagle's delay) to `accept`, on this thread. On SIGTERM, SIGINT or
+  // the parent's end it closes the listeners and returns how long running work may go on.
+  virtual std::chrono::milliseconds serve(const std::function<void(Descriptor)>& accept) = 0;
+};
+
+}  // namespace opchain::daemon

@@ -1,0 +1,34 @@
+// Dialling a worker, the same way for clients, peers and the admin tool.
+#pragma once
+
+#include <grpcpp/channel.h>
+#include <grpcpp/client_context.h>
+#include <grpcpp/support/status.h>
+
+#include <chrono>
+#include <memory>
+#include <string>
+
+#include "core/status.h"
+#include "core/system/address.h"
+
+namespace opchain::wire {
+
+inline constexpr char kAuthorizationKey[] = "authorization";
+inline constexpr std::string_view kBearer = "Bearer ";
+inline constexpr char kErrorTrailer[] = "opchain-error-bin";
+
+// A channel with a connection of its own, which ignores proxy settings. If `liveness` is given,
+// calls fail once the other end has been silent for about that long.
+std::shared_ptr<grpc::Channel> dial(const Address& address,
+                                    std::chrono::milliseconds liveness = {});
+
+// Does nothing for an empty token.
+void authorize(grpc::ClientContext& context, const std::string& token);
+
+// The worker's own error if it refused the call, and otherwise one that names `worker`: either
+// kDeadlineExceeded or kWorkerLost.
+Status call_status(const grpc::Status& status, const grpc::ClientContext& context,
+                   const std::string& worker);
+
+}  // namespace opchain::wire

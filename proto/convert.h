@@ -1,0 +1,30 @@
+// Between the wire's messages and core's types. Decoding trusts nothing.
+#pragma once
+
+#include "core/ops/attributes.h"
+#include "core/status.h"
+#include "opchain/v1/op.pb.h"
+
+namespace opchain::wire {
+
+void encode(const Status& error, v1::Error& out);
+Status decode(const v1::Error& error);
+
+void encode(const TensorSpec& spec, v1::TensorSpec& out);
+void encode(const TensorInfo& info, v1::TensorSpec& out);
+// The result has passed validate().
+Result<TensorSpec> decode(const v1::TensorSpec& spec);
+
+void encode(const Attributes& attributes, v1::Attributes& out);
+Status decode(const v1::Attributes& attributes, Attributes& out);
+
+void encode(const Ticket& ticket, v1::Ticket& out);
+
+// The byte credits that an op costs.
+inline std::size_t credit_bytes(const v1::Op& op) {
+  return op.data().size() + (8 * static_cast<std::size_t>(op.inputs_size())) +
+         (op.has_attributes() ? op.attributes().ByteSizeLong() : 0) +
+         (op.has_seen() ? op.seen().ByteSizeLong() : 0);
+}
+
+}  // namespace opchain::wire
