@@ -1,0 +1,118 @@
+// One thread that serves a gRPC completion queue, tasks and timers, and the coroutine support that
+// lets a call's whole life read from top to bottom.
+#pragma once
+
+#include <grpcpp/alarm.h>
+#include <grpcpp/completion_queue.h>
+
+#include <atomic>
+#include <coroutine>
+#include <exception>
+#include <map>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "core/loop.h"
+
+namespace opchain::wire {
+
+// What every tag on a loop's queue points to.
+class Tag {
+ public:
+  virtual void complete(bool ok) = 0;
+  void* tag() { return this; }
+
+ protected:
+  ~Tag() = default;
+};
+
+class EventLoop final : public Loop, private Tag {
+ public:
+  explicit EventLoop(std::unique_ptr<grpc::CompletionQueue> queue);
+  // Every call on the queue must have ended. Tasks and timers that haven't run never will.
+  ~EventLoop();
+
+  grpc::CompletionQueue* queue() const { return queue_.get(); }
+
+  void post(std::function<void()> task) override;
+  Time now() const override { return std::chrono::steady_clock::now(); }
+  TimerId call_at(Time time, std::function<void()> task) override;
+  void cancel(TimerId timer) override { timers_.erase(timer); }
+
+  // From the loop's thread: a message is likely within microseconds, so poll for a moment before
+  // sleeping. Waking a sleeping thread costs about as much as the rest of a round trip.
+  void expect_more();
+
+ private:
+  void run();
+  void run_tasks();
+  void run_timers();
+  void complete(bool ok) override;
+
+  std::unique_ptr<grpc::CompletionQueue> queue_;
+
+  std::vector<std::function<void()>> tasks_;
+  std::vector<std::function<void()>> running_;
+  std::map<TimerId, std::function<void()>> timers_;
+  std::uint64_t timers_set_ = 0;
+  Time poll_until_;
+  bool stopped_ = false;
+
+  // Tasks from other threads. The alarm is set exactly while there are some.
+  std::mutex inbox_mutex_;
+  std::vector<std::function<void()>> inbox_;
+  grpc::Alarm alarm_;
+
+  std::thread thread_;
+};
+
+// A coroutine that starts at once and owns itself.
+struct Detached {
+  struct promise_type {
+    Detached get_return_object() { return {}; }
+    std::suspend_never initial_suspend() { return {}; }
+    std::suspend_never final_suspend() noexcept { return {}; }
+    void return_void() {}
+    void unhandled_exception() { std::terminate(); }
+  };
+};
+
+// One gRPC operation at a time, awaited on the loop's thread:
+//
+//   stream.Read(&message, step.begin());
+//   const bool ok = co_await step;
+//
+// It may also be awaited later, or when nothing was begun, which is how a call waits for a write
+// that someone else started.
+class Step : public Tag {
+ public:
+  void* begin() {
+    pending_ = true;
+    return tag();
+  }
+  bool pending() const { return pending_; }
+
+  void complete(bool ok) override {
+    pending_ = false;
+    ok_ = ok;
+    if (waiter_) std::exchange(waiter_, nullptr).resume();
+  }
+
+  auto operator co_await() {
+    struct Awaiter {
+      Step* step;
+      bool await_ready() const { return !step->pending_; }
+      void await_suspend(std::coroutine_handle<> waiter) const { step->waiter_ = waiter; }
+      bool await_resume() const { return step->ok_; }
+    };
+    return Awaiter{this};
+  }
+
+ private:
+  std::coroutine_handle<> waiter_;
+  bool pending_ = false;
+  bool ok_ = true;
+};
+
+}  // namespace opchain::wire
