@@ -1,1 +1,2 @@
-add_library(opchain_system INTERFACE)
+add_library(opchain_system STATIC address.cc environment.cc resources.cc secrets.cc small_file.cc)
+target_link_libraries(opchain_system PUBLIC opchain_core PRIVATE OpenSSL::Crypto)

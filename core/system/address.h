@@ -27,7 +27,11 @@ Result<Address> parse_address(std::string_view text);
 // The form that parse_address() reads.
 std::string to_string(const Address& address);
 
-// Where a worker listens, and a client looks, when given no address.
+// Where a worker listens, and a client looks, when given no address: opchain-UID/worker.sock in
+// $TMPDIR, or else in /tmp.
 Address default_address();
+// Any user can create names in /tmp. Before binding or dialling the default address, this makes
+// its folder, or checks that the folder is this user's alone; nobody else can then replace it.
+Status secure_default_address();
 
 }  // namespace opchain

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstddef>
+#include <filesystem>
+#include <limits>
 
 namespace opchain {
 
@@ -9,5 +11,16 @@ namespace opchain {
 std::size_t available_cpus();
 // The part of the available memory that workers take for tensors unless told otherwise.
 std::size_t default_memory_limit_bytes();
+
+struct CgroupLimits {
+  static constexpr std::size_t kUnlimited = std::numeric_limits<std::size_t>::max();
+
+  // Rounded down, but at least 1: a thread beyond the quota gets all of them throttled.
+  std::size_t cpus = kUnlimited;
+  std::size_t memory_bytes = kUnlimited;
+};
+
+// The tightest limits of this process's cgroup and its ancestors, by proc/ and sys/ below `root`.
+CgroupLimits read_cgroup_limits(const std::filesystem::path& root = "/");
 
 }  // namespace opchain

@@ -10,7 +10,8 @@
 
 namespace opchain {
 
-// The token in a file as people save it. No error shows the contents.
+// The token in a file as people save it: 16 to 1024 printable ASCII characters on one line, without
+// the white space or byte order mark around them. No error shows the contents.
 Result<std::string> read_token_file(const std::filesystem::path& path);
 
 // From the system's secure generator: 128 bits as hexadecimal digits, and 64 bits.

@@ -1,0 +1,135 @@
+#include "core/system/address.h"
+
+#include <absl/strings/ascii.h>
+#include <arpa/inet.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <charconv>
+#include <filesystem>
+
+#include "core/system/environment.h"
+#include "core/text.h"
+
+namespace opchain {
+namespace {
+
+constexpr std::string_view kUnixPrefix = "unix:";
+constexpr std::size_t kMaxPathBytes = sizeof(sockaddr_un::sun_path) - 1;
+constexpr std::size_t kNone = std::string_view::npos;
+
+bool is_host_name(std::string_view text) {
+  return !text.empty() && std::ranges::all_of(text, [](unsigned char c) {
+    return absl::ascii_isalnum(c) || c == '.' || c == '-' || c == '_';
+  });
+}
+
+bool is_ip(int family, std::string_view text) {
+  in6_addr ignored;
+  return text.find('\0') == kNone && ::inet_pton(family, std::string(text).c_str(), &ignored) == 1;
+}
+
+// With or without a zone, as in fe80::1%eth0.
+bool is_ipv6(std::string_view text) {
+  const std::size_t zone = text.find('%');
+  return is_ip(AF_INET6, text.substr(0, zone)) &&
+         (zone == kNone || is_host_name(text.substr(zone + 1)));
+}
+
+// This and the next two functions return just the fault.
+Result<Address> parse_path(std::string_view text) {
+  if (text.empty() || text.ends_with('/')) return invalid("it needs the socket's file name");
+  if (printable(text) != text) return invalid("the path must be printable UTF-8");
+  while (text.starts_with("//")) text.remove_prefix(1);  // gRPC's tools write unix:///path.
+  std::error_code error;
+  std::string path = std::filesystem::absolute(text, error);
+  if (error) return invalid("the current folder is unusable: {}", error.message());
+  if (path.size() > kMaxPathBytes) {
+    return invalid("its absolute path has {} bytes, and a socket's can have {}", path.size(),
+                   kMaxPathBytes);
+  }
+  return Address{.path = std::move(path)};
+}
+
+Result<Address> with_port(std::string_view host, std::string_view rest) {
+  Address address{.host = std::string(host)};
+  if (rest.empty()) return address;
+  const char* last = rest.data() + rest.size();
+  const auto [end, error] = std::from_chars(rest.data() + 1, last, address.port);
+  if (rest[0] != ':' || error != std::errc() || end != last) {
+    return invalid("the port must be a number from 0 to 65535, after a colon");
+  }
+  return address;
+}
+
+Result<Address> parse_host_and_port(std::string_view text) {
+  if (text.starts_with('[')) {
+    const std::size_t close = text.find(']');
+    if (close == kNone || !is_ipv6(text.substr(1, close - 1))) {
+      return invalid("brackets must enclose an IPv6 address, as in [::1]:7470");
+    }
+    return with_port(text.substr(1, close - 1), text.substr(close + 1));
+  }
+  if (text.find("://") != kNone) return invalid("write host:port, without a scheme");
+  if (text.find('/') != kNone) return invalid("write a socket's path as unix:PATH");
+  if (text.find(',') != kNone) return invalid("give each address on its own");
+  if (std::ranges::count(text, ':') > 1) {
+    return invalid("write an IPv6 address in brackets, as in [::1]:7470");
+  }
+  const std::string_view host = text.substr(0, text.find(':'));
+  // The resolver would read "7470" as 0.0.29.46, and "010.0.0.1" as octal.
+  const bool numeric = host.find_first_not_of("0123456789.") == kNone;
+  if (numeric ? !is_ip(AF_INET, host) : !is_host_name(host)) {
+    return invalid("it needs a host name or an IP address, as in node1:7470 or 127.0.0.1:7470");
+  }
+  return with_port(host, text.substr(host.size()));
+}
+
+std::filesystem::path default_folder() {
+  const std::filesystem::path temporary = environment_variable("TMPDIR");
+  return (temporary.is_absolute() ? temporary : "/tmp") / fmt::format("opchain-{}", ::geteuid());
+}
+
+}  // namespace
+
+Result<Address> parse_address(std::string_view text) {
+  Result<Address> address = text.starts_with(kUnixPrefix)
+                                ? parse_path(text.substr(kUnixPrefix.size()))
+                                : parse_host_and_port(text);
+  if (address.ok()) return address;
+  return invalid("{} is not an address: {}", quote(text), address.status().message());
+}
+
+std::string to_string(const Address& address) {
+  if (address.is_unix()) return std::string(kUnixPrefix) + address.path;
+  if (address.host.find(':') != kNone) return fmt::format("[{}]:{}", address.host, address.port);
+  return fmt::format("{}:{}", address.host, address.port);
+}
+
+Address default_address() {
+  return {.path = (default_folder() / "worker.sock").lexically_normal()};
+}
+
+Status secure_default_address() {
+  const std::string folder = default_folder();
+  struct stat found = {};
+  if ((::mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) ||
+      ::lstat(folder.c_str(), &found) != 0) {
+    const std::string reason = std::generic_category().message(errno);
+    return failure(ErrorCode::kIo, "cannot make {} for the default socket: {}; give an address",
+                   quote(folder), reason);
+  }
+  if (!S_ISDIR(found.st_mode) || found.st_uid != ::geteuid() ||
+      (found.st_mode & (S_IRWXG | S_IRWXO)) != 0) {
+    return failure(ErrorCode::kPermissionDenied,
+                   "the default socket is unsafe, as {} is not a folder of this user with mode "
+                   "700; remove it, or give an address",
+                   quote(folder));
+  }
+  return {};
+}
+
+}  // namespace opchain
