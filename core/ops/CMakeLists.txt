@@ -1,0 +1,12 @@
+add_library(
+  opchain_ops STATIC
+  axes.cc
+  combining_rules.cc
+  creation_rules.cc
+  indexing.cc
+  pointwise_rule.cc
+  promotion.cc
+  reduction_rules.cc
+  registry.cc
+  view_rules.cc)
+target_link_libraries(opchain_ops PUBLIC opchain_core)

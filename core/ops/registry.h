@@ -32,9 +32,32 @@ struct Inferred {
   DType compute = DType::kFloat64;
 };
 
+// How a pointwise op gets from its operands' promoted dtype to those of Inferred.
+enum class Typing : std::uint8_t {
+  kPromote,     // Both are the promoted dtype.
+  kNoBool,      // The same, but bool is refused.
+  kBoolAsInt8,  // The same, but bool becomes int8.
+  kDivide,      // Integers become float64.
+  kFloating,    // Integers become the narrowest float that holds them.
+  kCompare,     // The output is bool, and integers are compared exactly.
+  kLogical,     // Everything is bool.
+  kSelect,      // The first operand is a condition, and isn't promoted with the others.
+  kClip,        // The output has the first operand's dtype, if that is of the promoted kind.
+  kCast,        // Both are Attributes::dtype.
+};
+
 struct OpDef {
+  static constexpr std::uint8_t kVariadic = 255;
+
   std::string_view name;
   OpKind kind;
+  // The number of inputs, counting scalar operands.
+  std::uint8_t arity = 1;
+  Status (*rule)(const OpDef&, const Attributes&, InputSpecs, Inferred&) = nullptr;
+  // For kPointwise.
+  Typing typing = Typing::kPromote;
+  // For kView: fills in the strides of `output`, and moves its data pointer. False if it can't.
+  bool (*view)(const Attributes&, const TensorView& input, TensorView& output) = nullptr;
 };
 
 // Null if there is no such op.
