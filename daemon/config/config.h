@@ -16,6 +16,7 @@ namespace opchain::daemon {
 // Complete and checked: defaults are filled in, and the token has been read.
 struct Config {
   std::vector<Address> listen;
+  std::filesystem::path token_file;
   std::string token;
   bool trusted_network = false;
   std::optional<Address> advertise;

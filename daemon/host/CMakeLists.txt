@@ -1,0 +1,5 @@
+pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
+
+add_library(opchain_host STATIC host.cc listener.cc)
+target_link_libraries(opchain_host PUBLIC opchain_config PRIVATE Boost::headers PkgConfig::systemd
+                                                                 spdlog::spdlog)

@@ -1,0 +1,24 @@
+// What a TCP listener's address stands for, and whether the worker may listen there.
+#pragma once
+
+#include <sys/socket.h>
+
+#include <string>
+#include <vector>
+
+#include "daemon/config/config.h"
+
+namespace opchain::daemon {
+
+struct Endpoint {
+  sockaddr_storage storage;
+  socklen_t size;
+  std::string ip;  // For messages.
+};
+
+// Every IP address of `listener`, once. Fails without a token, and without trusted_network if any
+// of them is beyond loopback. This is the only way to get something to bind, so a name that
+// changes its meaning after the configuration was checked still can't expose the worker.
+Result<std::vector<Endpoint>> permitted_endpoints(const Address& listener, const Config& config);
+
+}  // namespace opchain::daemon

@@ -1,0 +1,231 @@
+#include "daemon/config/settings.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+#include <array>
+
+#include "core/text.h"
+
+namespace opchain::daemon {
+namespace {
+
+using std::chrono::milliseconds;
+using Form = Setting::Form;
+
+// Each kind of value below has parse(), which returns a Result, and show().
+struct Kind {
+  static constexpr Form kForm = Form::kValue;
+};
+
+struct Count : Kind {
+  static constexpr std::string_view kPlaceholder = "N";
+  std::size_t most = 1'000'000'000;
+
+  Result<std::size_t> parse(const Assignment& given) const {
+    std::size_t count = 0;
+    if (absl::SimpleAtoi(given.values[0], &count) && count >= 1 && count <= most) return count;
+    return invalid("{} is not a whole number from 1 to {}", quote(given.values[0]), most);
+  }
+  static std::string show(std::size_t count) { return std::to_string(count); }
+};
+
+struct Size : Kind {
+  static constexpr std::string_view kPlaceholder = "SIZE";
+  bool may_be_zero = false;
+
+  Result<std::uint64_t> parse(const Assignment& given) const {
+    Result<std::uint64_t> bytes = parse_bytes(given.values[0]);
+    if (bytes.ok() && *bytes == 0 && !may_be_zero) return invalid("it must be more than 0");
+    return bytes;
+  }
+  static std::string show(std::size_t bytes) { return format_bytes(bytes); }
+};
+
+struct Duration : Kind {
+  static constexpr std::string_view kPlaceholder = "DURATION";
+  static constexpr std::chrono::days kMost{7};  // gRPC takes milliseconds as an int.
+  bool may_be_zero = false;
+
+  Result<milliseconds> parse(const Assignment& given) const {
+    Result<milliseconds> duration = parse_duration(given.values[0]);
+    if (!duration.ok()) return duration;
+    if (duration->count() == 0 && !may_be_zero) return invalid("it must be at least 1ms");
+    if (*duration > kMost) return invalid("it must be at most {}", format_duration(kMost));
+    return duration;
+  }
+  static std::string show(milliseconds duration) { return format_duration(duration); }
+};
+
+struct Switch {
+  static constexpr Form kForm = Form::kSwitch;
+  static constexpr std::string_view kPlaceholder = {};
+
+  static Result<bool> parse(const Assignment& given) {
+    bool on = false;
+    if (absl::SimpleAtob(given.values[0], &on)) return on;
+    return invalid("{} is neither true nor false", quote(given.values[0]));
+  }
+  static std::string show(bool on) { return on ? "true" : "false"; }
+};
+
+struct Name : Kind {
+  static constexpr std::string_view kPlaceholder = "NAME";
+
+  static Result<std::string> parse(const Assignment& given) {
+    const std::string& name = given.values[0];
+    if (name.size() <= Limits::kMaxNameBytes && printable(name) == name) return name;
+    return invalid("{} is not printable UTF-8 of up to {} bytes", quote(name),
+                   Limits::kMaxNameBytes);
+  }
+  static std::string show(const std::string& name) { return name.empty() ? "" : quote(name); }
+};
+
+struct LogLevel : Kind {
+  static constexpr std::string_view kPlaceholder = "LEVEL";
+
+  static Result<std::string> parse(const Assignment& given) {
+    constexpr std::array kLevels = {"trace", "debug", "info", "warning", "error", "off"};
+    std::string level = absl::AsciiStrToLower(given.values[0]);
+    if (level == "warn") level = "warning";
+    if (std::ranges::count(kLevels, level) > 0) return level;
+    return invalid("{} is not one of {}", quote(given.values[0]), absl::StrJoin(kLevels, ", "));
+  }
+  static std::string show(const std::string& level) { return level; }
+};
+
+// An empty one unsets what a weaker source gave.
+struct Path : Kind {
+  static constexpr std::string_view kPlaceholder = "PATH";
+
+  static Result<std::filesystem::path> parse(const Assignment& given) {
+    const std::string& text = given.values[0];
+    if (text.empty()) return std::filesystem::path();
+    std::error_code error;
+    std::filesystem::path path = std::filesystem::absolute(given.base / text, error);
+    if (error) return invalid("{} has no absolute form: {}", quote(text), error.message());
+    return path;
+  }
+  static std::string show(const std::filesystem::path& path) { return Name::show(path); }
+};
+
+Result<Address> parse_address_from(const std::filesystem::path& base, const std::string& text) {
+  constexpr std::string_view kUnix = "unix:";
+  if (!text.starts_with(kUnix)) return parse_address(text);
+  return parse_address(std::string(kUnix) + (base / text.substr(kUnix.size())).native());
+}
+
+struct Listeners {
+  static constexpr Form kForm = Form::kList;
+  static constexpr std::string_view kPlaceholder = "ADDRESS";
+
+  static Result<std::vector<Address>> parse(const Assignment& given) {
+    std::vector<Address> addresses;
+    for (const std::string& text : given.values) {
+      Result<Address> address = parse_address_from(given.base, text);
+      if (!address.ok()) return address.status();
+      if (address->port != 0 && std::ranges::count(addresses, *address) > 0) {
+        return invalid("{} is given twice", to_string(*address));
+      }
+      addresses.push_back(std::move(*address));
+    }
+    return addresses;
+  }
+  static std::string show(const std::vector<Address>& addresses) {
+    const auto format = [](std::string* out, const Address& one) { *out += quote(to_string(one)); };
+    return "[" + absl::StrJoin(addresses, ", ", format) + "]";
+  }
+};
+
+struct DialledAddress : Kind {
+  static constexpr std::string_view kPlaceholder = "ADDRESS";
+
+  static Result<Address> parse(const Assignment& given) {
+    Result<Address> address = parse_address_from(given.base, given.values[0]);
+    if (!address.ok()) return address;
+    if (address->port == 0 || address->host == "0.0.0.0" || address->host == "::") {
+      return invalid("a peer can't dial {}; give this worker's own host and port",
+                     to_string(*address));
+    }
+    return address;
+  }
+  static std::string show(const std::optional<Address>& address) {
+    return address ? quote(to_string(*address)) : "";
+  }
+};
+
+template <class T>
+auto& field(auto& config, T Config::* member) {
+  return config.*member;
+}
+
+template <class T>
+auto& field(auto& config, T Limits::* member) {
+  return config.limits.*member;
+}
+
+template <class Member, class ValueKind>
+Setting row(const char* key, Member member, ValueKind kind, std::string_view help = {}) {
+  const auto assign = [=](Config& config, const Assignment& given) {
+    auto value = kind.parse(given);
+    if (value.ok()) field(config, member) = std::move(*value);
+    return value.status();
+  };
+  const auto show = [=](const Config& config) { return ValueKind::show(field(config, member)); };
+  return {key, help, ValueKind::kForm, ValueKind::kPlaceholder, assign, show};
+}
+
+}  // namespace
+
+std::span<const Setting> settings() {
+  constexpr Size kSizeOrZero{{}, true};
+  constexpr Duration kDurationOrZero{{}, true};
+  static const std::vector<Setting> kTable = {
+      row("listen", &Config::listen, Listeners{},
+          "unix:PATH, host:port or [v6]:port; repeatable (default: a private socket)"),
+      row("token_file", &Config::token_file, Path{}, "The token for clients; TCP needs one"),
+      row("trusted_network", &Config::trusted_network, Switch{},
+          "Allow listening beyond loopback, although nothing is encrypted"),
+      row("advertise", &Config::advertise, DialledAddress{},
+          "Where other workers reach this one (default: where the client did)"),
+      row("name", &Config::name, Name{}, "This worker in errors and logs (default: its address)"),
+      row("memory_limit", &Config::memory_limit_bytes, Size{},
+          "For all tensors, such as 2GiB (default: 3/4 of the available memory)"),
+      row("session_quota", &Config::session_quota_bytes, Size{},
+          "For one session's tensors (default: the memory limit)"),
+      row("threads", &Config::threads, Count{{}, 4096},
+          "Compute threads (default: one per available CPU)"),
+      row("data_dir", &Config::data_dir, Path{},
+          "The folder below which clients may load and save (default: none)"),
+      row("log_level", &Config::log_level, LogLevel{},
+          "trace, debug, info, warning, error or off (default: info)"),
+      row("shutdown_grace", &Config::shutdown_grace, kDurationOrZero,
+          "How long work may go on after SIGTERM or SIGINT (default: 10s)"),
+
+      row("limits.chain_ops", &Limits::chain_ops, Count{}),
+      row("limits.chain_bytes", &Limits::chain_bytes, Size{}),
+      row("limits.session_ops", &Limits::session_ops, Count{}),
+      row("limits.session_bytes", &Limits::session_bytes, Size{}),
+      row("limits.max_sessions", &Limits::max_sessions, Count{}),
+      row("limits.max_objects", &Limits::max_objects, Count{}),
+      row("limits.max_chains", &Limits::max_chains, Count{}),
+      row("limits.max_published", &Limits::max_published, Count{}),
+      row("limits.pool_bytes", &Limits::pool_bytes, kSizeOrZero),
+      row("limits.pool_idle", &Limits::pool_idle, Duration{}),
+      row("limits.placeholder_timeout", &Limits::placeholder_timeout, Duration{}),
+      row("limits.peer_timeout", &Limits::peer_timeout, Duration{}),
+  };
+  return kTable;
+}
+
+std::string Setting::flag() const {
+  std::string flag = "--" + key;
+  std::ranges::replace(flag, '_', '-');
+  return flag;
+}
+
+std::string Setting::variable() const { return "OPCHAIN_" + absl::AsciiStrToUpper(key); }
+
+}  // namespace opchain::daemon

@@ -1,0 +1,185 @@
+#include "daemon/host/host.h"
+
+#include <fcntl.h>
+#include <netinet/tcp.h>
+#include <spdlog/spdlog.h>
+#include <sys/resource.h>
+#include <systemd/sd-daemon.h>
+
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/posix/stream_descriptor.hpp>
+#include <boost/asio/signal_set.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/write.hpp>
+#include <csignal>
+#include <list>
+#include <utility>
+
+#include "core/text.h"
+#include "daemon/host/listener.h"
+
+namespace opchain::daemon {
+namespace {
+
+namespace asio = boost::asio;
+using boost::system::error_code;
+using std::chrono::milliseconds;
+using Accept = std::function<void(Descriptor)>;
+
+// Hands on the connections of a listening socket, which it borrows.
+class Acceptor {
+ public:
+  Acceptor(asio::io_context& io, const Descriptor& socket, const Address& address,
+           const Accept& accept)
+      : socket_(io, socket.get()), pause_(io), address_(address), accept_(accept) {
+    wait();
+  }
+  ~Acceptor() { socket_.release(); }
+
+ private:
+  static constexpr milliseconds kPause{50};
+
+  void wait() {
+    socket_.async_wait(asio::posix::descriptor_base::wait_read, [this](const error_code& error) {
+      if (!error) accept_one();
+    });
+  }
+
+  void accept_one() {
+    Descriptor connection(
+        ::accept4(socket_.native_handle(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    if (connection) {
+      failing_ = false;
+      const int on = 1;
+      if (!address_.is_unix()) {
+        ::setsockopt(connection.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+      }
+      accept_(std::move(connection));
+    } else if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
+      return pause(std::generic_category().message(errno));
+    }
+    wait();
+  }
+
+  // Without a descriptor or memory for it, a connection stays queued and the socket stays readable.
+  void pause(const std::string& reason) {
+    if (!std::exchange(failing_, true)) {
+      spdlog::warn("connections to {} have to wait: {}", to_string(address_), reason);
+    }
+    pause_.expires_after(kPause);
+    pause_.async_wait([this](const error_code& error) {
+      if (!error) wait();
+    });
+  }
+
+  asio::posix::stream_descriptor socket_;
+  asio::steady_timer pause_;
+  const Address& address_;
+  const Accept& accept_;
+  bool failing_ = false;
+};
+
+// The usual soft limit of 1024 is there for select(), and would be reached before max_sessions.
+void raise_descriptor_limit() {
+  rlimit limit = {};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// Not the default action, which the kernel ignores for the first process of a container.
+void exit_at_once(int signal) { ::_exit(128 + signal); }
+
+class AsioHost final : public Host {
+ public:
+  explicit AsioHost(milliseconds shutdown_grace) : shutdown_grace_(shutdown_grace) {}
+
+  Status open(const Config& config) {
+    if (config.parent_fd) parent_.assign(*config.parent_fd);
+    for (const Address& address : config.listen) {
+      Result<Listener> listener = Listener::open(address, config);
+      if (!listener.ok()) return listener.status();
+      addresses_.push_back(listener->address());
+      listeners_.push_back(std::move(*listener));
+    }
+    return {};
+  }
+
+  const std::vector<Address>& addresses() const override { return addresses_; }
+
+  milliseconds serve(const Accept& accept) override {
+    std::list<Acceptor> acceptors;
+    for (const Listener& listener : listeners_) {
+      for (const Descriptor& socket : listener.sockets()) {
+        acceptors.emplace_back(io_, socket, listener.address(), accept);
+      }
+    }
+    signals_.async_wait([this](const error_code& error, int signal) {
+      if (!error) stop(signal == SIGINT ? "got SIGINT" : "got SIGTERM", shutdown_grace_);
+    });
+    if (parent_.is_open()) watch_parent();
+    announce();
+
+    io_.run();
+
+    acceptors.clear();
+    listeners_.clear();
+    signals_.clear();
+    std::signal(SIGTERM, exit_at_once);
+    std::signal(SIGINT, exit_at_once);
+    ::sd_notify(0, "STOPPING=1");
+    return grace_;
+  }
+
+ private:
+  void announce() {
+    std::string lines;
+    for (const Address& address : addresses_) {
+      spdlog::info("listening on {}", to_string(address));
+      lines += to_string(address) + "\n";
+    }
+    ::sd_notify(0, "READY=1");
+    if (!parent_.is_open()) return;
+    error_code ignored;  // If the parent has gone already, watch_parent() sees that.
+    asio::write(parent_, asio::buffer(lines + "\n"), ignored);
+  }
+
+  void watch_parent() {
+    parent_.async_read_some(asio::buffer(&unread_, 1), [this](const error_code& error, size_t) {
+      if (!error) return watch_parent();
+      stop("the parent has gone", milliseconds(0));
+    });
+  }
+
+  void stop(std::string_view reason, milliseconds grace) {
+    spdlog::info("{}; stopping within {}", reason, format_duration(grace));
+    grace_ = grace;
+    io_.stop();
+  }
+
+  const milliseconds shutdown_grace_;
+  milliseconds grace_{0};
+  asio::io_context io_{1};
+  // Holds a signal that comes before serve(), which then still removes the sockets.
+  asio::signal_set signals_{io_, SIGTERM, SIGINT};
+  asio::posix::stream_descriptor parent_{io_};
+  char unread_ = 0;
+  std::vector<Listener> listeners_;
+  std::vector<Address> addresses_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Host>> Host::bind(const Config& config) {
+  std::signal(SIGPIPE, SIG_IGN);
+  raise_descriptor_limit();
+  // Checked before the event loop opens descriptors, one of which could get this number.
+  if (config.parent_fd && ::fcntl(*config.parent_fd, F_SETFD, FD_CLOEXEC) != 0) {
+    return invalid("--parent-fd {} is not an open descriptor", *config.parent_fd);
+  }
+  auto host = std::make_unique<AsioHost>(config.shutdown_grace);
+  OPCHAIN_RETURN_IF_FAILED(host->open(config));
+  return std::unique_ptr<Host>(std::move(host));
+}
+
+}  // namespace opchain::daemon
