@@ -1,10 +1,11 @@
 #include "daemon/config/yaml_file.h"
 
-#include <yaml-cpp/emitfromevents.h>
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <sstream>
 
 #include "core/system/small_file.h"
@@ -29,15 +30,29 @@ std::string suggestion(const std::string& key) {
   return fmt::format("; did you mean {}{}?", meant, in_section ? ", at the top level" : "");
 }
 
-// YAML::Load() would ignore the rest of the file, and YAML::LoadAll() never returns from a stray
-// comma.
-bool has_second_document(const std::string& text) {
+// YAML::Load() ignores what follows the first document, and YAML::LoadAll() never returns from a
+// stray comma.
+std::optional<YAML::Mark> find_second_document(const std::string& text) {
+  using YAML::anchor_t;
+  using YAML::Mark;
+  using Style = YAML::EmitterStyle::value;
+  struct : YAML::EventHandler {
+    Mark start;
+    void OnDocumentStart(const Mark& mark) override { start = mark; }
+    void OnDocumentEnd() override {}
+    void OnNull(const Mark&, anchor_t) override {}
+    void OnAlias(const Mark&, anchor_t) override {}
+    void OnScalar(const Mark&, const std::string&, anchor_t, const std::string&) override {}
+    void OnSequenceStart(const Mark&, const std::string&, anchor_t, Style) override {}
+    void OnSequenceEnd() override {}
+    void OnMapStart(const Mark&, const std::string&, anchor_t, Style) override {}
+    void OnMapEnd() override {}
+  } document;
   std::istringstream stream(text);
   YAML::Parser parser(stream);
-  YAML::Emitter unused;
-  YAML::EmitFromEvents handler(unused);
-  parser.HandleNextDocument(handler);
-  return parser.HandleNextDocument(handler);
+  parser.HandleNextDocument(document);
+  if (!parser.HandleNextDocument(document)) return std::nullopt;
+  return document.start;
 }
 
 class Reader {
@@ -48,9 +63,9 @@ class Reader {
     try {
       const YAML::Node root = YAML::Load(text);
       OPCHAIN_RETURN_IF_FAILED(read_section(root, "", root.Mark()));
-      if (has_second_document(text)) {
-        return invalid("{}: it must be one YAML document; look for a stray --- or comma",
-                       printable(path_.native()));
+      if (const std::optional<YAML::Mark> extra = find_second_document(text)) {
+        return invalid("{}: the file must be one YAML document, but another starts here",
+                       place(*extra));
       }
     } catch (const YAML::Exception& error) {
       const bool brackets = text.find("]:") != std::string::npos;
