@@ -1,0 +1,60 @@
+# Every setting of opchaind. The lines in force are the defaults; those commented out are examples.
+# A relative path starts from this file's folder. `opchaind --config FILE --check-config` checks a
+# file and prints the result.
+
+# unix:PATH, host:port or [v6]:port. By default, one Unix socket that only this user can reach.
+# listen:
+#   - unix:/run/opchain/worker.sock
+#   - 127.0.0.1:7470
+#   - "[::1]:7470"
+
+# Every TCP listener needs a token. `openssl rand -hex 16` makes one.
+# token_file: token
+
+# Listening beyond loopback needs this, because the token and the data travel unencrypted.
+trusted_network: false
+
+# Where other workers reach this one. By default, where the client reached it.
+# advertise: node1.example:7470
+
+# This worker in errors and logs. By default, `advertise` or else the first listener.
+# name: node1
+
+# For all tensors. By default, three quarters of the memory of the machine or of its cgroup.
+# memory_limit: 48GiB
+
+# For one session's tensors. By default, and at most, the memory limit.
+# session_quota: 16GiB
+
+# Compute threads. By default, one for each CPU that the affinity mask and the cgroup allow.
+# threads: 16
+
+# Clients can load and save only below this folder. By default, nowhere.
+# data_dir: /var/lib/opchain
+
+# trace, debug, info, warning, error or off.
+log_level: info
+
+# How long work may go on after SIGTERM or SIGINT.
+shutdown_grace: 10s
+
+limits:
+  # How far a client may run ahead, on one chain and in one session, before it has to wait.
+  chain_ops: 8192
+  chain_bytes: 8MiB
+  session_ops: 131072
+  session_bytes: 32MiB
+
+  max_sessions: 1024
+  max_objects: 16777216 # In one session.
+  max_chains: 65536 # In one session.
+  max_published: 1048576
+
+  # Freed memory that a device keeps for reuse, and for how long.
+  pool_bytes: 1GiB
+  pool_idle: 2s
+
+  # How long an id may be used without being defined, or an upload may stall.
+  placeholder_timeout: 1m
+  # How long a peer may leave a ping unanswered before its transfers fail.
+  peer_timeout: 10s
