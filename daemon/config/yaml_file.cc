@@ -30,6 +30,15 @@ std::string suggestion(const std::string& key) {
   return fmt::format("; did you mean {}{}?", meant, in_section ? ", at the top level" : "");
 }
 
+// For faults that the parser's own message doesn't name, and that are hard to see.
+std::string_view likely_cause(const std::string& text) {
+  const auto has = [&](const char* part) { return text.find(part) != std::string::npos; };
+  if (has("\n\t")) return " (indent with spaces, not tabs)";
+  if (has("\u00a0")) return " (the file has a no-break space, which YAML takes for a letter)";
+  if (has("]:")) return " (an address such as \"[::1]:7470\" needs its quotes)";
+  return "";
+}
+
 // YAML::Load() ignores what follows the first document, and YAML::LoadAll() never returns from a
 // stray comma.
 std::optional<YAML::Mark> find_second_document(const std::string& text) {
@@ -68,9 +77,8 @@ class Reader {
                        place(*extra));
       }
     } catch (const YAML::Exception& error) {
-      const bool brackets = text.find("]:") != std::string::npos;
       return invalid("{}: not valid YAML: {}{}", place(error.mark), printable(error.msg),
-                     brackets ? " (an address such as \"[::1]:7470\" needs its quotes)" : "");
+                     likely_cause(text));
     }
     return std::move(assignments_);
   }
@@ -128,8 +136,10 @@ class Reader {
 }  // namespace
 
 Result<std::vector<Assignment>> read_yaml_file(const std::filesystem::path& path) {
-  const Result<std::string> text = read_small_file(path, kMaxFileBytes);
+  Result<std::string> text = read_small_file(path, kMaxFileBytes);
   if (!text.ok()) return text.status();
+  // A lone CR ends a line in YAML but not in yaml-cpp, where a comment would swallow the file.
+  if (text->find('\n') == std::string::npos) std::ranges::replace(*text, '\r', '\n');
   return Reader(path).read(*text);
 }
 

@@ -101,10 +101,12 @@ TEST_CASE_METHOD(Clean, "every field of Limits can be set in the file") {
         sizeof(Limits) / sizeof(std::size_t));
 }
 
-TEST_CASE_METHOD(Clean, "a file saved on Windows means the same") {
-  const Config config = config_of(file("\xef\xbb\xbfthreads: 3\r\nname: w\r\n"));
-  CHECK(config.threads == 3);
-  CHECK(config.name == "w");
+TEST_CASE_METHOD(Clean, "line endings and a byte order mark don't change a file's meaning") {
+  for (const char* yaml : {"\xef\xbb\xbfthreads: 3\r\nname: w\r\n", "# a\rthreads: 3\rname: w\r"}) {
+    const Config config = config_of(file(yaml));
+    CHECK(config.threads == 3);
+    CHECK(config.name == "w");
+  }
 }
 
 TEST_CASE_METHOD(Clean, "a mistake in the file names its line and key") {
@@ -132,6 +134,8 @@ TEST_CASE_METHOD(Clean, "a mistake in the file names its line and key") {
       {"listen: &self [*self]", "a list of values"},
       {"listen:\n  - [::1]:7470", "needs its quotes"},
       {"name: a\nthreads: 1: 2", ":2: not valid YAML"},
+      {"limits:\n\tchain_ops: 1", "not tabs"},
+      {"name: a\nthreads:\u00a01\nlog_level: info", "no-break space"},
       {"threads:4", ":1: expected lines of the form"},
       {"name: a\n---\nthreads: 1", "one YAML document"},
       {",", "one YAML document"}};
