@@ -23,8 +23,8 @@ struct Half {
     const int exponent = std::max(std::ilogb(value), 1 - kBias);
     if (exponent > kBias) return static_cast<std::uint16_t>(sign | kInfinity);
     // The significand's leading bit adds 1 to the exponent field, and so does a rounding carry.
-    const auto significand =
-        static_cast<unsigned>(std::nearbyint(std::ldexp(std::abs(value), kFractionBits - exponent)));
+    const auto significand = static_cast<unsigned>(
+        std::nearbyint(std::ldexp(std::abs(value), kFractionBits - exponent)));
     return static_cast<std::uint16_t>(sign | (((exponent + kBias - 1) * kOne) + significand));
   }
 
@@ -36,7 +36,8 @@ struct Half {
       value = std::numeric_limits<float>::infinity();
     } else if (magnitude < kInfinity) {
       const unsigned significand = (magnitude % kOne) + (field == 0 ? 0 : kOne);
-      value = std::ldexp(static_cast<float>(significand), std::max(field, 1) - kBias - kFractionBits);
+      value =
+          std::ldexp(static_cast<float>(significand), std::max(field, 1) - kBias - kFractionBits);
     }
     return (bits & kSign) != 0 ? -value : value;
   }

@@ -20,6 +20,7 @@ struct Limits {
   static constexpr std::int64_t kMaxTensorBytes = std::int64_t{1} << 60;
   static constexpr std::size_t kMaxOperands = 65'536;  // Inputs, or outputs, of one op.
   static constexpr std::size_t kMaxNameBytes = 1024;   // A published name, or a client's label.
+  static constexpr std::size_t kMaxPathBytes = 4096;   // A path, or a tensor's name in a file.
 
   // The wire.
   static constexpr std::size_t kMaxMessageBytes = 16 * kMiB;
@@ -31,11 +32,12 @@ struct Limits {
   static constexpr std::chrono::milliseconds kMaxLease{86'400'000};
 
   // Bookkeeping.
-  static constexpr std::size_t kMaxIdIntervals = 4096;       // Runs of defined ids in a session.
-  static constexpr std::size_t kMaxChainFailures = 64;       // Remembered by a worker, per chain.
-  static constexpr std::size_t kMaxTrackedFailures = 4096;   // Remembered by a client.
-  static constexpr std::size_t kMaxPostedPerChain = 16;      // Transfers under way.
+  static constexpr std::size_t kMaxIdIntervals = 4096;      // Runs of defined ids in a session.
+  static constexpr std::size_t kMaxChainFailures = 64;      // Remembered by a worker, per chain.
+  static constexpr std::size_t kMaxTrackedFailures = 4096;  // Remembered by a client.
+  static constexpr std::size_t kMaxPostedPerChain = 16;     // Transfers under way.
   static constexpr std::size_t kMaxPeerChannels = 1024;
+  static constexpr std::size_t kMaxBackgroundThreads = 16;            // For files and summaries.
   static constexpr std::size_t kMaxUnacknowledgedBytes = 128 * kMiB;  // Reports of one session.
 
   // Credits.

@@ -21,13 +21,14 @@ class [[nodiscard]] Status {
 
   bool ok() const { return details_ == nullptr; }
 
-  // These three need !ok().
+  // These need !ok().
   ErrorCode code() const { return details_->code; }
   const std::string& message() const { return details_->message; }
   const ErrorDetails& details() const { return *details_; }
+  Error error() const { return Error(details_); }
 
   void throw_if_failed() const {
-    if (!ok()) throw Error(details_);
+    if (!ok()) throw error();
   }
 
  private:
@@ -75,9 +76,9 @@ void check_invariant(bool holds, const char* what);
 
 }  // namespace opchain
 
-#define OPCHAIN_RETURN_IF_FAILED(expression)                                      \
-  do {                                                                            \
-    if (::opchain::Status failed = (expression); !failed.ok()) [[unlikely]] {     \
-      return failed;                                                              \
-    }                                                                             \
+#define OPCHAIN_RETURN_IF_FAILED(expression)                                  \
+  do {                                                                        \
+    if (::opchain::Status failed = (expression); !failed.ok()) [[unlikely]] { \
+      return failed;                                                          \
+    }                                                                         \
   } while (false)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <absl/container/inlined_vector.h>
-#include <opchain/dtype.h>
+#include <opchain/shape.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -26,6 +26,10 @@ struct TensorSpec {
     return product;
   }
   std::size_t bytes() const { return static_cast<std::size_t>(size()) * item_size(dtype); }
+
+  TensorInfo info(std::string name = {}) const {
+    return {std::move(name), dtype, Shape(shape.begin(), shape.end())};
+  }
 
   bool operator==(const TensorSpec&) const = default;
 };

@@ -121,6 +121,7 @@ void encode(const Ticket& ticket, v1::Ticket& out) {
   out.set_session(ticket.session);
   out.set_id(ticket.id);
   out.set_proof(ticket.proof);
+  out.set_incarnation(ticket.incarnation);
 }
 
 void encode(const Attributes& attributes, v1::Attributes& out) {
@@ -160,7 +161,8 @@ Status decode(const v1::Attributes& attributes, Attributes& out) {
   out.names.assign(attributes.names().begin(), attributes.names().end());
   if (attributes.has_peer()) {
     const v1::Ticket& ticket = attributes.peer().ticket();
-    out.peer = {attributes.peer().address(), {ticket.session(), ticket.id(), ticket.proof()}};
+    out.peer = {attributes.peer().address(),
+                {ticket.session(), ticket.id(), ticket.proof(), ticket.incarnation()}};
   }
   out.scope = attributes.scope();
   return {};

@@ -59,7 +59,9 @@ void EventLoop::expect_more() { poll_until_ = now() + kPollTime; }
 
 void EventLoop::run() {
   // Waits for the constructor to finish.
-  { const std::lock_guard lock(inbox_mutex_); }
+  {
+    const std::lock_guard lock(inbox_mutex_);
+  }
   while (!stopped_) {
     const Time time = now();
     const bool polling = time < poll_until_;

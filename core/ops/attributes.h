@@ -16,6 +16,7 @@ struct Ticket {
   std::uint64_t session = 0;
   std::uint64_t id = 0;
   std::string proof;
+  std::uint64_t incarnation = 0;
 };
 
 struct Peer {

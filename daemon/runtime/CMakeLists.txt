@@ -1,0 +1,20 @@
+add_library(
+  opchain_runtime STATIC
+  admission.cc
+  chain.cc
+  chain_table.cc
+  id_set.cc
+  memory.cc
+  memory_queue.cc
+  object_table.cc
+  op.cc
+  ops/compute.cc
+  ops/exchange.cc
+  ops/session_ops.cc
+  ops/storage.cc
+  ops/sync.cc
+  scheduling.cc
+  session.cc
+  worker.cc)
+target_link_libraries(opchain_runtime PUBLIC opchain_core opchain_files opchain_ops opchain_system
+                                             Boost::headers)

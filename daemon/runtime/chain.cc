@@ -1,0 +1,49 @@
+#include "daemon/runtime/chain.h"
+
+#include <algorithm>
+
+namespace opchain::daemon {
+
+std::uint64_t FailureHistory::record(const Status& error) {
+  if (!recent_.empty() && recent_.back().details().id == error.details().id) return 0;
+  if (recent_.size() == Limits::kMaxChainFailures) {
+    last_forgotten_ = recent_.front();
+    recent_.erase(recent_.begin());
+  }
+  recent_.push_back(error);
+  return ++count_;
+}
+
+Status FailureHistory::unseen(const OpExtras& seen) const {
+  std::uint64_t serial = count_ - recent_.size();
+  if (serial > seen.seen_through) return last_forgotten_;
+  for (const Status& error : recent_) {
+    if (++serial > seen.seen_through &&
+        std::ranges::find(seen.seen_errors, error.details().id) == seen.seen_errors.end()) {
+      return error;
+    }
+  }
+  return {};
+}
+
+void Chain::post(Op& op) {
+  queue.pop_front();
+  posted.push_back(op);
+  op.posted = true;
+  if (op.type->is_transfer) ++transfers;
+  wake_first();
+}
+
+void Chain::stop(const Status& cause) {
+  if (!stopped.ok()) return;
+  stopped = cause;
+  deadline_timer.cancel();
+  const auto interrupt = [](Op& op) {
+    op.abandoned = true;
+    op.wake();
+  };
+  for (Op& op : posted) interrupt(op);
+  if (!queue.empty()) interrupt(queue.front());
+}
+
+}  // namespace opchain::daemon

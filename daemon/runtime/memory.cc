@@ -1,0 +1,101 @@
+#include "daemon/runtime/memory.h"
+
+#include <algorithm>
+
+#include "core/text.h"
+
+namespace opchain::daemon {
+namespace {
+
+std::string exact(std::size_t bytes) {
+  return bytes < kKiB ? format_bytes(bytes) : fmt::format("{} ({} B)", format_bytes(bytes), bytes);
+}
+
+}  // namespace
+
+Account::Account(Memory& memory, std::unique_ptr<Heap> heap, std::size_t quota_bytes)
+    : memory_(memory),
+      heap_(std::move(heap)),
+      quota_bytes_(std::min(quota_bytes, memory.limit_bytes_)) {
+  memory_.accounts_.push_back(*this);
+}
+
+Account::~Account() {
+  memory_.pooled_bytes_ -= pooled_bytes_;
+  memory_.accounts_.erase(memory_.accounts_.iterator_to(*this));
+}
+
+Ref<Buffer> Account::try_allocate(std::size_t bytes) {
+  if (!within_quota(bytes) || bytes > memory_.limit_bytes_ - memory_.used_bytes_) return nullptr;
+  std::byte* const data = heap_->allocate(bytes);
+  if (data == nullptr) return nullptr;
+  used_bytes_ += bytes;
+  memory_.used_bytes_ += bytes;
+  memory_.peak_bytes_ = std::max(memory_.peak_bytes_, memory_.used_bytes_);
+  memory_.review_pool(*this);
+  return new Buffer(this, data, bytes);
+}
+
+void Account::release(std::byte* data, std::size_t bytes) {
+  heap_->release(data, bytes);
+  used_bytes_ -= bytes;
+  memory_.used_bytes_ -= bytes;
+  memory_.review_pool(*this);
+  memory_.on_release_();
+}
+
+Status Account::shortage(std::size_t bytes) const {
+  const bool by_quota = !within_quota(bytes) && quota_bytes_ < memory_.limit_bytes_;
+  const std::size_t used = by_quota ? used_bytes_ : memory_.used_bytes_;
+  const std::size_t limit = by_quota ? quota_bytes_ : memory_.limit_bytes_;
+  const char* const where = by_quota               ? "in the session's quota"
+                            : bytes > limit - used ? "on the device"
+                                                   : "in the system";
+  return failure(ErrorCode::kOutOfMemory, "out of memory {}: wanted {}, used {}, limit {}", where,
+                 exact(bytes), exact(used), exact(limit));
+}
+
+Memory::Memory(Loop& loop, const Limits& limits, std::size_t limit_bytes,
+               std::function<void()> on_release)
+    : loop_(loop), limits_(limits), limit_bytes_(limit_bytes), on_release_(std::move(on_release)) {}
+
+bool Memory::count_pool(Account& account) {
+  const std::size_t before = std::exchange(account.pooled_bytes_, account.heap_->pooled_bytes());
+  pooled_bytes_ = pooled_bytes_ - before + account.pooled_bytes_;
+  return before != account.pooled_bytes_;
+}
+
+void Memory::review_pool(Account& account) {
+  if (count_pool(account)) {
+    pool_in_use_ = true;
+    if (!idle_timer_.pending()) watch_for_idleness();
+  }
+  const std::size_t room = std::min(limits_.pool_bytes, limit_bytes_ - used_bytes_);
+  if (pooled_bytes_ > room) trim(room, &account);
+}
+
+void Memory::trim(std::size_t keep_bytes, Account* last) {
+  const auto shrink = [&](Account& account) {
+    if (pooled_bytes_ <= keep_bytes) return;
+    const std::size_t excess = std::min(account.pooled_bytes_, pooled_bytes_ - keep_bytes);
+    account.heap_->trim(account.pooled_bytes_ - excess);
+    count_pool(account);
+  };
+  for (Account& account : accounts_) {
+    if (&account != last) shrink(account);
+  }
+  if (last != nullptr) shrink(*last);
+}
+
+void Memory::watch_for_idleness() {
+  pool_in_use_ = false;
+  idle_timer_.set(loop_, loop_.now() + limits_.pool_idle, [this] {
+    if (pool_in_use_) {
+      watch_for_idleness();
+    } else {
+      trim(0, nullptr);
+    }
+  });
+}
+
+}  // namespace opchain::daemon

@@ -1,0 +1,99 @@
+// Byte accounting: a device's limit, each session's quota within it, and the buffers that count.
+#pragma once
+
+#include <boost/intrusive/list.hpp>
+#include <functional>
+#include <memory>
+
+#include "core/limits.h"
+#include "core/loop.h"
+#include "daemon/devices/device.h"
+#include "daemon/runtime/counted.h"
+
+namespace opchain::daemon {
+
+class Buffer;
+class Memory;
+
+// One session's share of a device. It lasts as long as its buffers, which may be published.
+class Account : public Counted<Account>, public boost::intrusive::list_base_hook<> {
+ public:
+  Account(Memory& memory, std::unique_ptr<Heap> heap, std::size_t quota_bytes);
+  ~Account();
+
+  std::size_t used_bytes() const { return used_bytes_; }
+
+  bool within_quota(std::size_t bytes) const { return bytes <= quota_bytes_ - used_bytes_; }
+  // Whether `bytes` would fit if everything else were freed.
+  bool could_ever_fit(std::size_t bytes) const { return bytes <= quota_bytes_; }
+  // Null if the quota, the device's limit or the system has no room.
+  Ref<Buffer> try_allocate(std::size_t bytes);
+  // Why try_allocate() fails: wanted, used and limit.
+  Status shortage(std::size_t bytes) const;
+
+ private:
+  friend Buffer;
+  friend Memory;
+
+  void release(std::byte* data, std::size_t bytes);
+
+  Memory& memory_;
+  std::unique_ptr<Heap> heap_;
+  std::size_t quota_bytes_;
+  std::size_t used_bytes_ = 0;
+  std::size_t pooled_bytes_ = 0;
+};
+
+class Buffer : public Counted<Buffer> {
+ public:
+  Buffer(Ref<Account> account, std::byte* data, std::size_t bytes)
+      : account_(std::move(account)), data_(data), bytes_(bytes) {}
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+  ~Buffer() { account_->release(data_, bytes_); }
+
+  const Account& account() const { return *account_; }
+  std::byte* data() const { return data_; }
+  std::size_t bytes() const { return bytes_; }
+
+ private:
+  Ref<Account> account_;
+  std::byte* data_;
+  std::size_t bytes_;
+};
+
+// A device's ledger. Pooled pages count against the limit too, and are the first to go.
+class Memory {
+ public:
+  // `on_release` is called whenever bytes come back.
+  Memory(Loop& loop, const Limits& limits, std::size_t limit_bytes,
+         std::function<void()> on_release);
+
+  std::size_t limit_bytes() const { return limit_bytes_; }
+  std::size_t used_bytes() const { return used_bytes_; }
+  std::size_t peak_bytes() const { return peak_bytes_; }
+  std::size_t pooled_bytes() const { return pooled_bytes_; }
+
+ private:
+  friend Account;
+
+  // After each use of the account's heap.
+  void review_pool(Account& account);
+  bool count_pool(Account& account);
+  // Trims `last` only if the other heaps don't have enough.
+  void trim(std::size_t keep_bytes, Account* last);
+  void watch_for_idleness();
+
+  Loop& loop_;
+  const Limits& limits_;
+  std::size_t limit_bytes_;
+  std::function<void()> on_release_;
+  std::size_t used_bytes_ = 0;
+  std::size_t peak_bytes_ = 0;
+  std::size_t pooled_bytes_ = 0;
+  boost::intrusive::list<Account> accounts_;
+  Timer idle_timer_;
+  bool pool_in_use_ = false;
+};
+
+}  // namespace opchain::daemon

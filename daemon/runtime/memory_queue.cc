@@ -1,0 +1,107 @@
+#include "daemon/runtime/memory_queue.h"
+
+#include <algorithm>
+
+#include "daemon/runtime/worker.h"
+
+namespace opchain::daemon {
+namespace {
+
+constexpr std::uint64_t kNever = UINT64_MAX;
+
+// The oldest work of some kinds in one session, or in all, by Worker::tick().
+struct Prospects {
+  // Ops that need nothing but time.
+  std::uint64_t arrival = kNever;
+  std::uint64_t start = kNever;
+  // Transfers also need other workers, which may be short of memory themselves. Within one session
+  // the order of issue rules out a cycle, so only there do they count.
+  std::uint64_t transfer = kNever;
+
+  void add(const Op& op) {
+    const bool running = op.wait == Wait::kDevice || op.wait == Wait::kDisk;
+    if (running) start = std::min(start, op.start);
+    if (running || op.awake()) arrival = std::min(arrival, op.arrival);
+    if (op.wait == Wait::kPeer) transfer = std::min(transfer, op.arrival);
+  }
+};
+
+Prospects survey(const Session& session) {
+  Prospects prospects{.transfer = session.objects().oldest_export().value_or(kNever)};
+  for (const Chain& chain : session.chains()) {
+    if (!chain.queue.empty()) prospects.add(chain.queue.front());
+    for (const Op& op : chain.posted) prospects.add(op);
+  }
+  // A closed session is about to give back all that it has.
+  if (session.closed()) prospects.arrival = 0;
+  return prospects;
+}
+
+}  // namespace
+
+Account& Reservation::account() const { return op_.session.account(op_.device); }
+
+bool Reservation::await_ready() {
+  MemoryQueue& queue = op_.session.worker().memory_queue();
+  if (!queue.waiting_.empty()) queue.serve(op_.arrival);
+  buffer_ = account().try_allocate(bytes_);
+  if (buffer_ == nullptr && !account().could_ever_fit(bytes_))
+    refusal_ = account().shortage(bytes_);
+  return met();
+}
+
+void Reservation::await_suspend(std::coroutine_handle<> /*activity*/) {
+  op_.wait = Wait::kMemory;
+  op_.condition = this;
+  since_ = op_.session.worker().tick();
+  op_.session.worker().memory_queue().waiting_.emplace(op_.arrival, this);
+}
+
+Result<Ref<Buffer>> Reservation::await_resume() {
+  if (since_ != 0) op_.session.worker().memory_queue().waiting_.erase(op_.arrival);
+  if (buffer_ != nullptr) return std::move(buffer_);
+  return refusal_.ok() ? op_.chain->stopped : refusal_;
+}
+
+void MemoryQueue::post_review() {
+  review_posted_ = true;
+  worker_.loop().post([this] {
+    review_posted_ = false;
+    serve(kNever);
+    refuse_one_without_hope();
+  });
+}
+
+void MemoryQueue::serve(std::uint64_t arrival) {
+  for (const auto& [order, reservation] : waiting_) {
+    if (order >= arrival) break;
+    if (reservation->met()) continue;
+    reservation->buffer_ = reservation->account().try_allocate(reservation->bytes_);
+    if (reservation->buffer_ != nullptr) reservation->op_.wake();
+  }
+}
+
+// Only one, since its failure releases its inputs, and that may be enough for the others.
+void MemoryQueue::refuse_one_without_hope() {
+  absl::flat_hash_map<const Session*, Prospects> by_session;
+  Prospects anywhere;
+  for (const auto& [number, session] : worker_.sessions()) {
+    const Prospects& own = by_session[session.get()] = survey(*session);
+    anywhere.arrival = std::min(anywhere.arrival, own.arrival);
+    anywhere.start = std::min(anywhere.start, own.start);
+  }
+
+  for (const auto& [arrival, reservation] : waiting_) {
+    if (reservation->met()) continue;
+    const Account& account = reservation->account();
+    const Prospects& own = by_session[&reservation->op_.session];
+    const Prospects& work = account.within_quota(reservation->bytes_) ? anywhere : own;
+    if (work.arrival < arrival || work.start < reservation->since_ || own.transfer < arrival)
+      continue;
+    reservation->refusal_ = account.shortage(reservation->bytes_);
+    reservation->op_.wake();
+    return;
+  }
+}
+
+}  // namespace opchain::daemon

@@ -1,0 +1,61 @@
+// The ops that wait for memory, and the decision that one of them never will get it.
+#pragma once
+
+#include <map>
+
+#include "daemon/runtime/op.h"
+
+namespace opchain::daemon {
+
+class MemoryQueue;
+class Worker;
+
+// `co_await Reservation(op, bytes)` gives a Result<Ref<Buffer>> on the op's device.
+class Reservation final : public Condition {
+ public:
+  Reservation(Op& op, std::size_t bytes) : op_(op), bytes_(bytes) {}
+
+  bool met() const override { return buffer_ != nullptr || !refusal_.ok() || op_.stopped(); }
+  bool await_ready();
+  void await_suspend(std::coroutine_handle<> activity);
+  Result<Ref<Buffer>> await_resume();
+
+ private:
+  friend MemoryQueue;
+
+  Account& account() const;
+
+  Op& op_;
+  std::size_t bytes_;
+  std::uint64_t since_ = 0;
+  Ref<Buffer> buffer_;
+  Status refusal_;
+};
+
+// Freed bytes are offered to the oldest op first, and one that fits may pass one that doesn't. An
+// op waits only for work that is older than itself, or was running when it began to wait. There is
+// only so much of that and none of it waits for the op, so every wait ends.
+class MemoryQueue {
+ public:
+  explicit MemoryQueue(Worker& worker) : worker_(worker) {}
+
+  // Something has changed that might end a wait.
+  void review() {
+    if (!waiting_.empty() && !review_posted_) post_review();
+  }
+
+ private:
+  friend Reservation;
+
+  void post_review();
+  // Serves the waiting ops that arrived before `arrival`.
+  void serve(std::uint64_t arrival);
+  void refuse_one_without_hope();
+
+  Worker& worker_;
+  // By Op::arrival.
+  std::map<std::uint64_t, Reservation*> waiting_;
+  bool review_posted_ = false;
+};
+
+}  // namespace opchain::daemon

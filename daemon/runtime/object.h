@@ -1,0 +1,66 @@
+// An entry of a session's table: a tensor, a failure, or the promise of one.
+#pragma once
+
+#include "core/loop.h"
+#include "core/tensor_view.h"
+#include "daemon/runtime/id_set.h"
+#include "daemon/runtime/memory.h"
+#include "daemon/runtime/waiter.h"
+
+namespace opchain::daemon {
+
+// A tensor and a hold on its storage. Nothing writes to storage that has two holders.
+struct Value {
+  TensorView view;
+  Ref<Buffer> buffer;
+  std::uint32_t device = 0;
+};
+
+// Held by its table until it is freed, and by each op that uses or defines it until that op ends.
+struct Object : Counted<Object> {
+  enum class State : std::uint8_t { kPlaceholder, kPending, kReady, kFailed };
+
+  Object(Id id, State state, Time created) : state(state), id(id), created(created) {}
+
+  bool resolved() const { return state >= State::kReady; }
+
+  // The spec may be known well before the data.
+  void describe(const TensorSpec& spec) {
+    static_cast<TensorSpec&>(value.view) = spec;
+    described = true;
+    wake_all(waiters);
+  }
+  // After describe(): the object will be dense, in `buffer`.
+  void place(Ref<Buffer> buffer) {
+    value.view.strides = dense_strides(value.view.shape);
+    value.view.data = buffer->data();
+    value.buffer = std::move(buffer);
+  }
+  void share(Value other) {
+    value = std::move(other);
+    described = true;
+  }
+  void resolve(const Status& status) {
+    if (status.ok()) {
+      state = State::kReady;
+    } else {
+      state = State::kFailed;
+      error = status;
+      value.buffer = nullptr;
+    }
+    wake_all(waiters);
+  }
+
+  State state;
+  bool described : 1 = false;
+  bool freed_early : 1 = false;  // A placeholder that is to go as soon as it is defined.
+  bool exported : 1 = false;
+  bool ticket_spent : 1 = false;
+  Id id;
+  Time created;
+  Value value;
+  Status error;
+  WaiterList waiters;
+};
+
+}  // namespace opchain::daemon

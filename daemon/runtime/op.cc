@@ -1,0 +1,53 @@
+#include "daemon/runtime/op.h"
+
+#include "daemon/runtime/worker.h"
+
+namespace opchain::daemon {
+namespace {
+
+std::string describe(const Op& op) {
+  absl::InlinedVector<const TensorSpec*, 4> specs;
+  for (const Ref<Object>& input : op.inputs) {
+    if (input != nullptr && !input->described) return std::string(op.name());
+    specs.push_back(input == nullptr ? nullptr : &input->value.view);
+  }
+  if (!specs.empty()) return describe_call(op.name(), op.attributes(), specs);
+  if (op.outputs.size() == 1 && op.outputs[0]->described) {
+    return fmt::format("{} of {}", op.name(), to_string(op.outputs[0]->value.view));
+  }
+  return std::string(op.name());
+}
+
+}  // namespace
+
+const Attributes& Op::attributes() const {
+  static const Attributes kNone;
+  return extras != nullptr ? extras->attributes : kNone;
+}
+
+OpExtras& Op::ensure_extras() {
+  if (extras == nullptr) extras = std::make_unique<OpExtras>();
+  return *extras;
+}
+
+void Completion::signal(Status status) {
+  op_.session.worker().loop().post([this, status = std::move(status)] {
+    status_ = status;
+    op_.wake();
+  });
+}
+
+Status blame(const Op& op, const Status& cause) {
+  if (cause.details().id != 0) return cause;
+  Worker& worker = op.session.worker();
+  const std::string& at_fault = cause.details().worker;
+  return Status(ErrorDetails{
+      .code = cause.code(),
+      .message = fmt::format("{} on worker {}: {}", describe(op), worker.name(), cause.message()),
+      .op = std::string(op.name()),
+      .worker = at_fault.empty() ? worker.name() : at_fault,
+      .id = worker.next_failure_id(),
+  });
+}
+
+}  // namespace opchain::daemon

@@ -1,0 +1,133 @@
+// The ops that bring tensors in from clients and peers, and hand them out.
+#include <cstring>
+
+#include "core/text.h"
+#include "daemon/runtime/ops/session_ops.h"
+#include "daemon/runtime/worker.h"
+
+namespace opchain::daemon {
+namespace {
+
+void reply_with_spec(Op& op, const TensorSpec& spec) {
+  op.ensure_extras().outcome.specs.push_back(spec.info());
+}
+
+// Adds `data` to an upload's output.
+Status receive(Op& upload, const std::string& data) {
+  const TensorView& view = upload.outputs[0]->value.view;
+  std::size_t& received = upload.extras->received_bytes;
+  if (data.size() > view.bytes() - received) {
+    return invalid("{} has {} bytes, and {} were sent", to_string(view), view.bytes(),
+                   received + data.size());
+  }
+  if (data.empty()) return {};
+  std::memcpy(view.data + received, data.data(), data.size());
+  if (view.dtype == DType::kBool) normalize_bools({view.data + received, data.size()});
+  received += data.size();
+  return {};
+}
+
+}  // namespace
+
+Activity run_upload(Op& op) {
+  if (!op.attributes().dtype) co_return invalid("it needs a dtype");
+  const TensorSpec spec{*op.attributes().dtype, op.attributes().shape};
+  if (Status status = validate(spec); !status.ok()) co_return status;
+  op.outputs[0]->describe(spec);
+  Result<Ref<Buffer>> buffer = co_await Reservation(op, spec.bytes());
+  if (!buffer.ok()) co_return buffer.status();
+  op.outputs[0]->place(std::move(*buffer));
+
+  OpExtras& extras = *op.extras;
+  extras.defect = receive(op, extras.data);
+  const auto over = [&] {
+    return extras.received_bytes == spec.bytes() || !extras.defect.ok() || op.stopped();
+  };
+  if (!over()) op.chain->post(op);
+
+  Loop& loop = op.session.worker().loop();
+  while (!over()) {
+    const std::size_t received_before = extras.received_bytes;
+    Timer timer;
+    timer.set(loop, loop.now() + op.session.worker().limits().placeholder_timeout,
+              [&op] { op.wake(); });
+    co_await op.until(Wait::kUpload, [&] { return over() || !timer.pending(); });
+    if (!over() && extras.received_bytes == received_before && op.chain->queue.empty() &&
+        !op.session.interrupted()) {
+      co_return failure(ErrorCode::kUnknown, "only {} of {} bytes arrived in time",
+                        extras.received_bytes, spec.bytes());
+    }
+  }
+  co_return extras.defect;
+}
+
+Activity run_append(Op& op) {
+  const Ref<Object>& target = op.inputs[0];
+  for (Op& upload : op.chain->posted) {
+    if (upload.type->run != run_upload || upload.outputs[0] != target) continue;
+    Status& defect = upload.extras->defect;
+    if (defect.ok()) defect = receive(upload, op.ensure_extras().data);
+    if (!defect.ok()) defect = blame(op, defect);
+    upload.wake();
+    co_return defect;
+  }
+  if (!target->error.ok()) co_return target->error;
+  co_return invalid("object {} is not an unfinished upload of this chain", target->id);
+}
+
+Activity run_fetch(Op& op) {
+  const TensorView& view = op.inputs[0]->value.view;
+  if (view.bytes() > Limits::kMaxInlineFetchBytes) {
+    co_return failure(ErrorCode::kLimitExceeded, "a tensor over {} needs the Fetch call",
+                      format_bytes(Limits::kMaxInlineFetchBytes));
+  }
+  reply_with_spec(op, view);
+  std::string& data = op.extras->outcome.data;
+  data.resize(view.bytes());
+  copy_elements(view, 0, view.size(), reinterpret_cast<std::byte*>(data.data()));
+  co_return Status();
+}
+
+Activity run_describe(Op& op) {
+  Object& input = *op.inputs[0];
+  const auto known = [&] { return input.described || input.resolved(); };
+  if (!known()) {
+    input.waiters.push_back(op);
+    co_await op.until(Wait::kInput, [&] { return known() || op.stopped(); });
+  }
+  if (input.error.ok()) reply_with_spec(op, input.value.view);
+  co_return input.error;
+}
+
+Activity run_export(Op& op) {
+  const Value& value = op.inputs[0]->value;
+  reply_with_spec(op, value.view);
+  if (op.outputs.empty()) {
+    op.extras->outcome.value = value;
+  } else {
+    op.outputs[0]->share(value);
+    op.session.objects().hold_export(*op.outputs[0], op.arrival);
+  }
+  co_return Status();
+}
+
+Activity run_import(Op& op) {
+  if (!op.attributes().peer) co_return invalid("it needs a peer");
+  op.chain->post(op);
+  const std::unique_ptr<Download> download =
+      op.session.worker().peers().download(*op.attributes().peer, [&op] { op.wake(); });
+  const auto over = [&] { return download->outcome() || op.stopped(); };
+
+  co_await op.until(Wait::kPeer, [&] { return download->spec() || over(); });
+  if (!over()) {
+    op.outputs[0]->describe(*download->spec());
+    Result<Ref<Buffer>> buffer = co_await Reservation(op, download->spec()->bytes());
+    if (!buffer.ok()) co_return buffer.status();
+    op.outputs[0]->place(std::move(*buffer));
+    download->receive_into(op.outputs[0]->value.view.data);
+    co_await op.until(Wait::kPeer, over);
+  }
+  co_return download->outcome().value_or(Status());
+}
+
+}  // namespace opchain::daemon

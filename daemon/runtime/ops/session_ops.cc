@@ -1,0 +1,37 @@
+#include "daemon/runtime/ops/session_ops.h"
+
+#include <algorithm>
+#include <array>
+
+namespace opchain::daemon {
+namespace {
+
+constexpr OpType::Range kOne{1, 1};
+
+constexpr auto kSessionOps = std::to_array<OpType>({
+    {.name = "fetch", .run = run_fetch, .inputs = kOne},
+    {.name = "upload", .run = run_upload, .outputs = kOne},
+    {.name = "append", .run = run_append, .inputs = kOne, .waits_for_inputs = false},
+    {.name = "describe", .run = run_describe, .inputs = kOne, .waits_for_inputs = false},
+    {.name = "export", .run = run_export, .inputs = kOne, .outputs = {0, 1}},
+    {.name = "import", .run = run_import, .outputs = kOne, .is_transfer = true},
+    {.name = "sync", .run = run_sync},
+    {.name = "publish", .run = run_publish, .inputs = kOne, .has_side_effects = true},
+    {.name = "lookup", .run = run_lookup, .outputs = kOne},
+    {.name = "remove", .run = run_remove, .has_side_effects = true},
+    {.name = "header", .run = run_header},
+    {.name = "load", .run = run_load, .outputs = {1, Limits::kMaxOperands}},
+    {.name = "save",
+     .run = run_save,
+     .inputs = {0, Limits::kMaxOperands},
+     .has_side_effects = true},
+});
+
+}  // namespace
+
+const OpType* find_session_op(std::string_view name) {
+  const auto* const found = std::ranges::find(kSessionOps, name, &OpType::name);
+  return found == kSessionOps.end() ? nullptr : found;
+}
+
+}  // namespace opchain::daemon

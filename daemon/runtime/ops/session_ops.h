@@ -1,0 +1,37 @@
+// The bodies of all ops. proto/opchain/v1/op.proto says what each does.
+#pragma once
+
+#include "daemon/runtime/op.h"
+
+namespace opchain::daemon {
+
+// compute.cc
+Activity run_tensor_op(Op& op);
+
+// exchange.cc
+Activity run_upload(Op& op);
+Activity run_append(Op& op);
+Activity run_fetch(Op& op);
+Activity run_describe(Op& op);
+Activity run_export(Op& op);
+Activity run_import(Op& op);
+
+// storage.cc
+Activity run_publish(Op& op);
+Activity run_lookup(Op& op);
+Activity run_remove(Op& op);
+Activity run_header(Op& op);
+Activity run_load(Op& op);
+Activity run_save(Op& op);
+
+// sync.cc
+Activity run_sync(Op& op);
+
+// Stands for every op of core's registry, whose shape rules check the inputs.
+inline constexpr OpType kTensorOp{
+    .name = "op", .run = run_tensor_op, .inputs = {0, Limits::kMaxOperands}, .outputs = {1, 1}};
+
+// Null if there is no such op.
+const OpType* find_session_op(std::string_view name);
+
+}  // namespace opchain::daemon

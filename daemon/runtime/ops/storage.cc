@@ -1,0 +1,142 @@
+// The ops whose tensors outlive a session: under a published name, or in a file.
+#include "core/text.h"
+#include "daemon/runtime/ops/session_ops.h"
+#include "daemon/runtime/worker.h"
+
+namespace opchain::daemon {
+namespace {
+
+// Runs `work(folder)` off the loop, as the disk may take any time.
+template <class Work>
+auto on_disk(Op& op, Completion& completion, const Work& work) {
+  Worker& worker = op.session.worker();
+  if (const Folder* const folder = worker.data()) {
+    worker.background().submit([&completion, &work, folder] { completion.signal(work(*folder)); });
+  } else {
+    completion.signal(
+        failure(ErrorCode::kPermissionDenied, "the worker has no data_dir, so it uses no files"));
+  }
+  return completion.wait(Wait::kDisk);
+}
+
+Status write_tensor(TensorWriter& writer, const TensorView& view, const Op& op) {
+  const auto item = static_cast<std::int64_t>(item_size(view.dtype));
+  const std::int64_t step = static_cast<std::int64_t>(Limits::kChunkBytes) / item;
+  std::vector<std::byte> scratch(view.dense() ? 0 : Limits::kChunkBytes);
+  for (std::int64_t first = 0; first < view.size(); first += step) {
+    if (op.stopped()) return failure(ErrorCode::kCancelled, "stopped");
+    const std::int64_t count = std::min(step, view.size() - first);
+    if (!scratch.empty()) copy_elements(view, first, count, scratch.data());
+    const std::byte* const data = scratch.empty() ? view.data + (first * item) : scratch.data();
+    OPCHAIN_RETURN_IF_FAILED(writer.append({data, static_cast<std::size_t>(count * item)}));
+  }
+  return {};
+}
+
+// The name of an op's n-th tensor in its file.
+std::string name_of(const Op& op, std::size_t n) {
+  return op.attributes().names.empty() ? std::string() : op.attributes().names[n];
+}
+
+Status check_names(const Op& op, std::size_t tensors) {
+  const std::size_t names = op.attributes().names.size();
+  if (names == tensors || (names == 0 && tensors == 1)) return {};
+  return invalid("it has {} names for {} tensors", names, tensors);
+}
+
+}  // namespace
+
+Activity run_publish(Op& op) {
+  Worker& worker = op.session.worker();
+  Publication publication{op.inputs[0]->value, op.session.options().client, worker.loop().now()};
+  co_return worker.publish(op.attributes().name, std::move(publication));
+}
+
+Activity run_lookup(Op& op) {
+  const Result<const Publication*> found = op.session.worker().lookup(op.attributes().name);
+  if (!found.ok()) co_return found.status();
+  const Value& value = (*found)->value;
+  if (value.device != op.device) {
+    co_return failure(ErrorCode::kNotFound, "{} is published on device {}, not {}",
+                      quote(op.attributes().name), value.device, op.device);
+  }
+  op.outputs[0]->share(value);
+  co_return Status();
+}
+
+Activity run_remove(Op& op) { co_return op.session.worker().unpublish(op.attributes().name); }
+
+Activity run_header(Op& op) {
+  std::vector<TensorInfo>& specs = op.ensure_extras().outcome.specs;
+  const auto read_header = [&](const Folder& folder) {
+    const auto reader = folder.open(op.attributes().path);
+    if (reader.ok()) specs = (*reader)->tensors();
+    return reader.status();
+  };
+  Completion read(op);
+  co_await on_disk(op, read, read_header);
+  co_return read.status();
+}
+
+Activity run_load(Op& op) {
+  if (Status status = check_names(op, op.outputs.size()); !status.ok()) co_return status;
+  const Attributes& attributes = op.attributes();
+
+  std::unique_ptr<TensorReader> reader;
+  std::vector<std::pair<std::size_t, TensorSpec>> parts;
+  const auto read_header = [&](const Folder& folder) -> Status {
+    auto opened = folder.open(attributes.path);
+    if (!opened.ok()) return opened.status();
+    reader = std::move(*opened);
+    for (std::size_t n = 0; n < op.outputs.size(); ++n) {
+      const Result<std::size_t> tensor = reader->find(name_of(op, n));
+      if (!tensor.ok()) return tensor.status();
+      const Result<TensorSpec> spec = reader->spec(*tensor, attributes.index);
+      if (!spec.ok()) return spec.status();
+      parts.emplace_back(*tensor, *spec);
+    }
+    return {};
+  };
+  Completion header(op);
+  co_await on_disk(op, header, read_header);
+  if (!header.status().ok()) co_return header.status();
+
+  for (std::size_t n = 0; n < parts.size(); ++n) op.outputs[n]->describe(parts[n].second);
+  for (std::size_t n = 0; n < parts.size(); ++n) {
+    Result<Ref<Buffer>> buffer = co_await Reservation(op, parts[n].second.bytes());
+    if (!buffer.ok()) co_return buffer.status();
+    op.outputs[n]->place(std::move(*buffer));
+  }
+
+  const auto read_data = [&](const Folder& /*folder*/) -> Status {
+    for (std::size_t n = 0; n < parts.size(); ++n) {
+      std::byte* const out = op.outputs[n]->value.view.data;
+      OPCHAIN_RETURN_IF_FAILED(reader->read(parts[n].first, attributes.index, out, op.abandoned));
+    }
+    return {};
+  };
+  Completion data(op);
+  co_await on_disk(op, data, read_data);
+  co_return data.status();
+}
+
+Activity run_save(Op& op) {
+  if (Status status = check_names(op, op.inputs.size()); !status.ok()) co_return status;
+  const auto write = [&](const Folder& folder) -> Status {
+    std::vector<TensorInfo> tensors;
+    for (const Ref<Object>& input : op.inputs) {
+      tensors.push_back(input->value.view.info(name_of(op, tensors.size())));
+    }
+    const auto writer = folder.create(op.attributes().path, tensors);
+    if (!writer.ok()) return writer.status();
+    for (const Ref<Object>& input : op.inputs) {
+      OPCHAIN_RETURN_IF_FAILED(write_tensor(**writer, input->value.view, op));
+    }
+    return (*writer)->commit();
+  };
+  Completion written(op);
+  co_await on_disk(op, written, write);
+  co_return written.status();
+}
+
+}  // namespace opchain::daemon

@@ -1,0 +1,34 @@
+// How the runtime gets a tensor from another worker. Everything here runs on the loop's thread.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "core/ops/attributes.h"
+
+namespace opchain::daemon {
+
+// Destroying it cancels it, and it never touches the destination afterwards.
+class Download {
+ public:
+  virtual ~Download() = default;
+
+  // Set when the peer has the tensor ready.
+  virtual const std::optional<TensorSpec>& spec() const = 0;
+  // After spec(): no data flows until this says where to.
+  virtual void receive_into(std::byte* destination) = 0;
+  // Set at the end, which a failure may bring at any stage.
+  virtual const std::optional<Status>& outcome() const = 0;
+};
+
+class Peers {
+ public:
+  // `changed` is called when spec() or outcome() has been set.
+  virtual std::unique_ptr<Download> download(const Peer& peer, std::function<void()> changed) = 0;
+
+ protected:
+  ~Peers() = default;
+};
+
+}  // namespace opchain::daemon

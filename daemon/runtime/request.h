@@ -1,0 +1,82 @@
+// What goes into a session and what comes out, free of any wire format.
+// proto/opchain/v1/op.proto gives the fields' meanings.
+#pragma once
+
+#include <opchain/shape.h>
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/loop.h"
+#include "core/ops/attributes.h"
+#include "daemon/runtime/object.h"
+
+namespace opchain::daemon {
+
+// What an op has to say besides its outputs.
+struct Outcome {
+  Status status;
+  std::vector<TensorInfo> specs;
+  std::string data;
+  // From an export without an output.
+  Value value;
+};
+
+// The parts that most ops lack, kept apart so that those stay small.
+struct OpExtras {
+  Attributes attributes;
+  std::string data;
+  // How much of an upload has arrived.
+  std::size_t received_bytes = 0;
+
+  bool has_seen = false;
+  std::uint64_t seen_through = 0;
+  std::vector<std::uint64_t> seen_errors;
+
+  // If set, the op is to fail with this.
+  Status defect;
+  // If set, it is called once, when the op has ended.
+  std::function<void(Outcome)> on_end;
+  Outcome outcome;
+};
+
+struct OpRequest {
+  std::string_view name;
+  std::uint32_t device = 0;
+  std::span<const Id> inputs = {};
+  std::span<const Id> outputs = {};
+  std::span<const Id> release = {};
+  Id in_chain = 0;
+  Id out_chain = 0;
+  std::uint64_t scope = 0;
+  Duration timeout = {};
+  std::size_t credit_bytes = 0;
+  // Whether the listener hears of this op's credits and failure.
+  bool reported = false;
+  std::unique_ptr<OpExtras> extras = nullptr;
+};
+
+// Hears what a session's client must be told. It must not call back into the session.
+class SessionListener {
+ public:
+  virtual void on_credit(Id chain, std::size_t bytes) = 0;
+  virtual void on_failure(Id chain, std::uint64_t serial, std::uint64_t scope,
+                          const Status& error) = 0;
+  // The last call. The session may be gone as soon as this returns.
+  virtual void on_closed(const Status& reason) = 0;
+
+ protected:
+  ~SessionListener() = default;
+};
+
+struct ClientInfo {
+  std::string job_id;
+  std::string job_name;
+  std::string host;
+  std::int64_t pid = 0;
+};
+
+}  // namespace opchain::daemon

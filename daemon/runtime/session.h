@@ -1,0 +1,92 @@
+// All that one client holds on a worker, and the scheduler of its ops.
+#pragma once
+
+#include "daemon/runtime/chain_table.h"
+#include "daemon/runtime/object_table.h"
+
+namespace opchain::daemon {
+
+class Worker;
+
+struct SessionOptions {
+  ClientInfo client = {};
+  Duration lease = Limits::kDefaultLease;
+  std::size_t quota_bytes = SIZE_MAX;
+  Sharing sharing = Sharing::kPrivate;
+};
+
+// No call runs an op. Ops run in turns that the session posts to the loop, so they see whole
+// batches with their frees, and busy sessions alternate.
+class Session {
+ public:
+  Session(Worker& worker, std::uint64_t number, SessionOptions options, SessionListener& listener);
+
+  // Queues an op. A refused op has no effect at all.
+  Status submit(OpRequest request);
+  // An object or a chain id.
+  Status free(Id id);
+  void cancel(std::uint64_t scope);
+
+  // The client has been heard from.
+  void renew();
+  // While the client's stream is broken, what it still has to send isn't overdue.
+  void set_interrupted(bool interrupted);
+  // Stops every op and frees every object. The session goes when its running ops have ended.
+  void close(const Status& reason);
+
+  Worker& worker() const { return worker_; }
+  std::uint64_t number() const { return number_; }
+  const SessionOptions& options() const { return options_; }
+  bool closed() const { return listener_ == nullptr; }
+  bool interrupted() const { return interrupted_; }
+  Time opened() const { return opened_; }
+  Time lease_end() const { return heard_ + options_.lease; }
+  std::size_t queued_ops() const { return queued_ops_; }
+  std::size_t used_bytes() const;
+
+  ObjectTable& objects() { return objects_; }
+  const ObjectTable& objects() const { return objects_; }
+  ChainTable::List& chains() { return chains_.all(); }
+  const ChainTable::List& chains() const { return chains_.all(); }
+  Account& account(std::uint32_t device) const { return *accounts_[device]; }
+
+ private:
+  // session.cc
+  void watch_lease();
+  void watch_placeholders();
+
+  // admission.cc
+  Status check_ids(const OpRequest& request) const;
+  Status check_room(const OpRequest& request, const Chain* chain) const;
+  Status classify(const OpRequest& request, Op& op) const;
+
+  // scheduling.cc
+  void take_turn();
+  void advance(Op& op);
+  // Nothing if the op has to wait; otherwise, whether it can run.
+  std::optional<Status> clearance(Op& op);
+  void release_inputs(Op& op);
+  void finish(Op& op, Status status);
+  Status account_for_failure(Op& op, const Status& cause);
+
+  Worker& worker_;
+  const std::uint64_t number_;
+  const SessionOptions options_;
+  SessionListener* listener_;
+
+  std::vector<Ref<Account>> accounts_;
+  ReadyQueue ready_;
+  ObjectTable objects_;
+  ChainTable chains_;
+  std::size_t queued_ops_ = 0;
+  std::size_t queued_bytes_ = 0;
+
+  const Time opened_;
+  Time heard_;
+  Time resumed_;
+  bool interrupted_ = false;
+  Timer lease_timer_;
+  Timer placeholder_timer_;
+};
+
+}  // namespace opchain::daemon

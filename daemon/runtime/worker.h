@@ -1,0 +1,104 @@
+// The runtime as a whole: devices, sessions and published objects.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "core/files/tensor_files.h"
+#include "core/task_threads.h"
+#include "daemon/runtime/memory_queue.h"
+#include "daemon/runtime/peers.h"
+#include "daemon/runtime/session.h"
+
+namespace opchain::daemon {
+
+struct WorkerOptions {
+  std::string name;
+  std::vector<std::unique_ptr<Device>> devices;
+  // For each device.
+  std::size_t memory_limit_bytes = 0;
+  std::size_t session_quota_bytes = SIZE_MAX;
+  // Null if clients get no files.
+  std::unique_ptr<Folder> data = nullptr;
+  Limits limits = {};
+};
+
+struct Publication {
+  Value value;
+  ClientInfo publisher;
+  Time time;
+};
+
+// All of it belongs to the loop's thread, so nothing in the runtime takes a lock. It may be
+// destroyed once it has no sessions.
+class Worker {
+ public:
+  struct Place {
+    std::unique_ptr<Device> device;
+    std::unique_ptr<Memory> memory;
+  };
+  struct Counters {
+    std::uint64_t ended_ops = 0;
+    std::uint64_t failed_ops = 0;
+    std::uint64_t in_place_ops = 0;
+  };
+  // By number. A closed session stays until its running ops have ended.
+  using Sessions = std::map<std::uint64_t, std::unique_ptr<Session>>;
+  using Catalog = std::map<std::string, Publication>;
+
+  Worker(Loop& loop, Peers& peers, WorkerOptions options);
+
+  // The session lasts until `listener` hears that it has closed.
+  Result<Session*> open_session(SessionOptions options, SessionListener& listener);
+  const Sessions& sessions() const { return sessions_; }
+  // Null if there is no such open session.
+  Session* find_session(std::uint64_t number) const;
+
+  const Catalog& catalog() const { return catalog_; }
+  Status publish(const std::string& name, Publication publication);
+  Result<const Publication*> lookup(const std::string& name) const;
+  Status unpublish(const std::string& name);
+
+  const std::string& name() const { return name_; }
+  // Different for each run of the worker.
+  std::uint64_t incarnation() const { return incarnation_; }
+  const Limits& limits() const { return limits_; }
+  const std::vector<Place>& places() const { return places_; }
+  // A failure whose message is "worker NAME " and then `predicate`.
+  Status error(ErrorCode code, std::string_view predicate);
+
+  // For sessions and their ops.
+  Loop& loop() const { return loop_; }
+  Peers& peers() const { return peers_; }
+  const Folder* data() const { return data_.get(); }
+  // For work that blocks, such as the disk's.
+  TaskThreads& background() { return background_; }
+  MemoryQueue& memory_queue() { return memory_queue_; }
+  Counters& counters() { return counters_; }
+  // A number that grows with each call, to order events by.
+  std::uint64_t tick() { return ++ticks_; }
+  std::uint64_t next_failure_id() { return (incarnation_ + (2 * tick())) | 1; }
+  // Destroys a closed session.
+  void forget(const Session& session);
+
+ private:
+  Loop& loop_;
+  Peers& peers_;
+  const std::string name_;
+  const std::uint64_t incarnation_;
+  const Limits limits_;
+  const std::size_t session_quota_bytes_;
+  const std::unique_ptr<Folder> data_;
+
+  MemoryQueue memory_queue_{*this};
+  std::vector<Place> places_;
+  Catalog catalog_;
+  Sessions sessions_;
+  std::uint64_t sessions_opened_ = 0;
+  std::uint64_t ticks_ = 0;
+  Counters counters_;
+  TaskThreads background_{Limits::kMaxBackgroundThreads};
+};
+
+}  // namespace opchain::daemon
