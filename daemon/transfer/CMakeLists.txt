@@ -1,0 +1,2 @@
+add_library(opchain_transfer STATIC grpc_peers.cc)
+target_link_libraries(opchain_transfer PUBLIC opchain_proto)

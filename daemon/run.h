@@ -1,0 +1,15 @@
+// A worker process from its arguments to its exit.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "daemon/devices/device.h"
+
+namespace opchain::daemon {
+
+// Returns the exit status. `make_device` is given the number of compute threads.
+int run(int argc, const char* const* argv,
+        const std::function<std::unique_ptr<Device>(std::size_t)>& make_device);
+
+}  // namespace opchain::daemon

@@ -1,0 +1,240 @@
+// opchain.v1.Admin.
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "core/text.h"
+#include "daemon/server/endpoint.h"
+#include "daemon/server/messages.h"
+#include "daemon/server/services.h"
+#include "daemon/server/summary.h"
+#include "opchain/v1/admin.grpc.pb.h"
+#include "proto/convert.h"
+
+namespace opchain::daemon {
+namespace {
+
+using InspectCall = UnaryCall<v1::ObjectName, v1::InspectObjectResponse>;
+using ReadCall = StreamingCall<v1::ObjectName, v1::Chunk>;
+
+std::uint64_t milliseconds_between(Time from, Time to) {
+  return static_cast<std::uint64_t>(std::max(to - from, Duration()) / std::chrono::milliseconds(1));
+}
+
+Result<Session*> find_session(Worker& worker, std::uint64_t number) {
+  if (Session* const session = worker.find_session(number)) return session;
+  return worker.error(ErrorCode::kNotFound, fmt::format("has no session {}", number));
+}
+
+Status get_status(Frontend& frontend, const v1::Empty& /*none*/, v1::WorkerStatus& status) {
+  Worker& worker = frontend.worker;
+  status.set_worker(worker.name());
+  status.set_version(OPCHAIN_VERSION);
+  status.set_protocol_version(kProtocolVersion);
+  status.set_incarnation(worker.incarnation());
+  status.set_pid(::getpid());
+  status.set_uptime_ms(milliseconds_between(frontend.started, frontend.loop.now()));
+  status.set_serving(frontend.serving);
+  for (const Address& address : frontend.config.listen) {
+    status.add_listeners(printable(to_string(address)));
+  }
+  status.set_data_dir(printable(frontend.config.data_dir.native()));
+  for (const Worker::Place& place : worker.places()) {
+    v1::DeviceStatus& device = *status.add_devices();
+    encode(place, *device.mutable_info());
+    device.set_used_bytes(place.memory->used_bytes());
+    device.set_peak_bytes(place.memory->peak_bytes());
+    device.set_pooled_bytes(place.memory->pooled_bytes());
+  }
+  status.set_sessions(worker.sessions().size());
+  for (const auto& [number, session] : worker.sessions()) {
+    status.set_objects(status.objects() + session->objects().size());
+    status.set_chains(status.chains() + session->chains().size());
+    status.set_queued_ops(status.queued_ops() + session->queued_ops());
+  }
+  status.set_published(worker.catalog().size());
+  status.set_ended_ops(worker.counters().ended_ops);
+  status.set_failed_ops(worker.counters().failed_ops);
+  status.set_in_place_ops(worker.counters().in_place_ops);
+  return {};
+}
+
+Status list_sessions(Frontend& frontend, const v1::Empty& /*none*/,
+                     v1::ListSessionsResponse& response) {
+  const Time now = frontend.loop.now();
+  for (const auto& [number, session] : frontend.worker.sessions()) {
+    if (session->closed()) continue;
+    v1::SessionInfo& info = *response.add_sessions();
+    info.set_number(number);
+    encode(session->options().client, *info.mutable_client());
+    info.set_connected(frontend.numbered.at(number)->connected());
+    info.set_age_ms(milliseconds_between(session->opened(), now));
+    info.set_lease_ms(milliseconds_between(now, now + session->options().lease));
+    info.set_lease_left_ms(milliseconds_between(now, session->lease_end()));
+    info.set_objects(session->objects().size());
+    info.set_chains(session->chains().size());
+    info.set_queued_ops(session->queued_ops());
+    info.set_used_bytes(session->used_bytes());
+    info.set_quota_bytes(session->options().quota_bytes);
+  }
+  return {};
+}
+
+Status end_session(Frontend& frontend, const v1::EndSessionRequest& request, v1::Empty& /*none*/) {
+  const Result<Session*> session = find_session(frontend.worker, request.number());
+  if (!session.ok()) return session.status();
+  (*session)->close(frontend.worker.error(
+      ErrorCode::kSessionClosed,
+      fmt::format("closed session {}, as an operator asked", request.number())));
+  return {};
+}
+
+void describe_value(Worker& worker, const Value& value, Time created, v1::ObjectInfo& info) {
+  if (value.device < worker.places().size()) {
+    info.set_device(worker.places()[value.device].device->name());
+  }
+  if (value.buffer != nullptr) info.set_bytes(value.buffer->bytes());
+  info.set_age_ms(milliseconds_between(created, worker.loop().now()));
+}
+
+void describe(Worker& worker, const std::string& name, const Publication& publication,
+              v1::ObjectInfo& info) {
+  info.mutable_object()->set_name(name);
+  info.set_state(v1::ObjectInfo::READY);
+  wire::encode(publication.value.view, *info.mutable_spec());
+  encode(publication.publisher, *info.mutable_holder());
+  describe_value(worker, publication.value, publication.time, info);
+}
+
+void describe(const Session& session, const Object& object, v1::ObjectInfo& info) {
+  info.mutable_object()->set_session(session.number());
+  info.mutable_object()->set_id(object.id);
+  static_assert(static_cast<int>(Object::State::kFailed) + 1 == v1::ObjectInfo::FAILED);
+  info.set_state(static_cast<v1::ObjectInfo::State>(static_cast<int>(object.state) + 1));
+  if (object.described) wire::encode(object.value.view, *info.mutable_spec());
+  if (!object.error.ok()) wire::encode(object.error, *info.mutable_error());
+  encode(session.options().client, *info.mutable_holder());
+  describe_value(session.worker(), object.value, object.created, info);
+}
+
+Status list_objects(Frontend& frontend, const v1::ListObjectsRequest& request,
+                    v1::ListObjectsResponse& response) {
+  Worker& worker = frontend.worker;
+  if (request.session() != 0) {
+    OPCHAIN_RETURN_IF_FAILED(find_session(worker, request.session()).status());
+  }
+  std::size_t room = Limits::kMaxListedObjects;
+  if (request.limit() != 0) room = std::min<std::size_t>(room, request.limit());
+  std::size_t bytes = 0;
+  const auto add = [&](auto&... what) {
+    v1::ObjectInfo& info = *response.add_objects();
+    describe(what..., info);
+    bytes += info.ByteSizeLong();
+    room = bytes < Limits::kMaxMessageBytes / 2 ? room - 1 : 0;
+  };
+
+  if (request.session() == 0) {
+    response.set_total(worker.catalog().size());
+    for (const auto& [name, publication] : worker.catalog()) {
+      if (room == 0) break;
+      add(worker, name, publication);
+    }
+  }
+  for (const auto& [number, session] : worker.sessions()) {
+    if (request.published_only() || (request.session() != 0 && request.session() != number))
+      continue;
+    const ObjectTable& table = session->objects();
+    response.set_total(response.total() + table.size());
+    if (room == 0) continue;
+    std::vector<Id> ids;
+    for (const auto& [id, object] : table.all()) ids.push_back(id);
+    const auto listed = static_cast<std::ptrdiff_t>(std::min(room, ids.size()));
+    std::ranges::partial_sort(ids, ids.begin() + listed);
+    for (std::size_t n = 0; n < ids.size() && room > 0; ++n) add(*session, *table.find(ids[n]));
+  }
+  return {};
+}
+
+// Describes the object, and returns its value if it is ready.
+Result<std::optional<Value>> find_object(Rpc& call, const v1::ObjectName& name,
+                                         v1::ObjectInfo& info) {
+  OPCHAIN_RETURN_IF_FAILED(call.frontend.authenticate(call.context));
+  Worker& worker = call.frontend.worker;
+  if (!name.name().empty()) {
+    const Result<const Publication*> publication = worker.lookup(name.name());
+    if (!publication.ok()) return publication.status();
+    describe(worker, name.name(), **publication, info);
+    return std::optional((*publication)->value);
+  }
+  const Result<Session*> session = find_session(worker, name.session());
+  if (!session.ok()) return session.status();
+  const Object* const object = (*session)->objects().find(name.id());
+  if (object == nullptr) {
+    return worker.error(ErrorCode::kNotFound,
+                        fmt::format("has no object {} in session {}", name.id(), name.session()));
+  }
+  describe(**session, *object, info);
+  return object->state == Object::State::kReady ? std::optional(object->value) : std::nullopt;
+}
+
+wire::Detached inspect_object(std::unique_ptr<InspectCall> call) {
+  const auto found = find_object(*call, call->request, *call->response.mutable_info());
+  if (found.ok() && found->has_value()) {
+    call->step.begin();
+    call->frontend.worker.background().submit([&call = *call, &view = (*found)->view] {
+      summarize(view, call.frontend.exiting, call.response);
+      call.frontend.loop.post([&call] { call.step.complete(true); });
+    });
+    co_await call->step;
+  }
+  co_await call->finish(found.status());
+}
+
+wire::Detached read_object(std::unique_ptr<ReadCall> call) {
+  v1::ObjectInfo info;
+  const auto found = find_object(*call, call->request, info);
+  Status status = found.status();
+  if (status.ok() && !found->has_value()) {
+    status = info.has_error() ? wire::decode(info.error()) : invalid("the object isn't ready yet");
+  }
+  if (status.ok()) {
+    Chunker chunker(**found);
+    while (const v1::Chunk* const chunk = chunker.next()) {
+      const bool written = co_await call->write(*chunk);
+      if (!written) break;
+    }
+  }
+  co_await call->finish(status);
+}
+
+Status remove_object(Frontend& frontend, const v1::ObjectName& name, v1::Empty& /*none*/) {
+  if (name.name().empty()) {
+    return invalid("only a published object can be removed; closing a session frees its objects");
+  }
+  return frontend.worker.unpublish(name.name());
+}
+
+class AdminService final : public Service {
+ public:
+  grpc::Service& methods() override { return methods_; }
+
+  void start(Frontend& frontend) override {
+    serve_unary(frontend, methods_, &Methods::RequestGetStatus, get_status);
+    serve_unary(frontend, methods_, &Methods::RequestListSessions, list_sessions);
+    serve_unary(frontend, methods_, &Methods::RequestEndSession, end_session);
+    serve_unary(frontend, methods_, &Methods::RequestListObjects, list_objects);
+    serve_unary(frontend, methods_, &Methods::RequestRemoveObject, remove_object);
+    serve<InspectCall>(frontend, methods_, &Methods::RequestInspectObject, inspect_object);
+    serve<ReadCall>(frontend, methods_, &Methods::RequestReadObject, read_object);
+  }
+
+ private:
+  using Methods = v1::Admin::AsyncService;
+  Methods methods_;
+};
+
+}  // namespace
+
+std::unique_ptr<Service> make_admin_service() { return std::make_unique<AdminService>(); }
+
+}  // namespace opchain::daemon

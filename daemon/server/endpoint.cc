@@ -1,0 +1,196 @@
+#include "daemon/server/endpoint.h"
+
+#include <spdlog/spdlog.h>
+
+#include "core/system/secrets.h"
+#include "core/text.h"
+#include "daemon/server/messages.h"
+#include "proto/convert.h"
+
+namespace opchain::daemon {
+namespace {
+
+// The client keeps each batch until it is acknowledged, which batches of frees alone never prompt.
+constexpr std::uint64_t kMaxUnacknowledgedBatches = 64;
+// How long a client that has stopped reading may keep the stream of a closed session.
+constexpr std::chrono::seconds kFarewell{1};
+
+}  // namespace
+
+Endpoint::Endpoint(Frontend& frontend)
+    : frontend_(frontend), key_(random_secret()), outbox_(frontend.worker.limits()) {}
+
+Result<std::shared_ptr<Endpoint>> Endpoint::open(Frontend& frontend, SessionOptions options) {
+  auto endpoint = std::make_shared<Endpoint>(frontend);
+  const Result<Session*> session = frontend.worker.open_session(std::move(options), *endpoint);
+  if (!session.ok()) return session.status();
+  endpoint->session_ = *session;
+  frontend.endpoints.emplace(endpoint->key_, endpoint);
+  frontend.numbered.emplace((*session)->number(), endpoint);
+  const ClientInfo& client = (*session)->options().client;
+  spdlog::info("session {} opened for job {}, pid {} on {}", (*session)->number(),
+               quote(client.job_name), client.pid, quote(client.host));
+  return endpoint;
+}
+
+wire::Detached Endpoint::serve(std::shared_ptr<StreamCall> call) {
+  Frontend& frontend = call->frontend;
+  // One message is reused throughout, so that parsing allocates nothing.
+  v1::Batch batch;
+  wire::Step read;
+
+  Result<std::shared_ptr<Endpoint>> found = invalid("the stream ended before it named a session");
+  if (Status denied = frontend.authenticate(call->context); !denied.ok()) {
+    found = denied;
+  } else {
+    call->stream.Read(&batch, read.begin());
+    const bool named = co_await read;
+    if (named) found = frontend.find(batch.session(), batch.incarnation());
+  }
+  if (!found.ok()) {
+    call->stream.Finish(call->conclusion(found.status()), call->step.begin());
+    co_await call->step;
+    co_return;
+  }
+
+  Endpoint& self = **found;
+  self.attach(call);
+  for (bool open = true; open && self.stream_ == call.get();) {
+    if (self.session_ != nullptr) {
+      if (Status refusal = self.take(batch); !refusal.ok()) self.session_->close(refusal);
+    }
+    frontend.loop.expect_more();
+    call->stream.Read(&batch, read.begin());
+    open = co_await read;
+  }
+  self.detach(*call);
+}
+
+void Endpoint::attach(const std::shared_ptr<StreamCall>& call) {
+  if (stream_ != nullptr) {
+    stream_->context.TryCancel();
+    detach(*stream_);
+  }
+  stream_ = call.get();
+  session_->set_interrupted(false);
+  outbox_.rewind();
+  outbox_.request_report();
+  call->idle.begin();
+  write_reports(shared_from_this(), call);
+  write_soon();
+}
+
+void Endpoint::detach(StreamCall& call) {
+  if (stream_ != &call) return;
+  stream_ = nullptr;
+  if (session_ != nullptr) session_->set_interrupted(true);
+  call.idle.complete(true);
+}
+
+Status Endpoint::take(v1::Batch& batch) {
+  session_->renew();
+  outbox_.acknowledge(batch.acknowledged());
+  if (batch.ping() || taken_ >= acknowledged_ + kMaxUnacknowledgedBatches) {
+    outbox_.request_report();
+    write_soon();
+  }
+  const bool has_work = batch.ops_size() + batch.frees_size() + batch.cancels_size() > 0;
+  if (batch.sequence() == 0 ? !has_work : batch.sequence() <= taken_) return {};
+  if (batch.sequence() != taken_ + 1) {
+    return frontend_.worker.error(
+        ErrorCode::kInvalidArgument,
+        fmt::format("expected batch {}, not {}", taken_ + 1, batch.sequence()));
+  }
+
+  ++taken_;
+  for (v1::Op& op : *batch.mutable_ops()) OPCHAIN_RETURN_IF_FAILED(submit(op));
+  for (const Id id : batch.frees()) OPCHAIN_RETURN_IF_FAILED(session_->free(id));
+  for (const std::uint64_t scope : batch.cancels()) session_->cancel(scope);
+  return {};
+}
+
+Status Endpoint::submit(v1::Op& op) {
+  OpRequest request = decode(op);
+  request.reported = true;
+  if (op.reply() != 0) {
+    request.extras->on_end = [self = shared_from_this(), reply = op.reply()](Outcome outcome) {
+      if (self->session_ == nullptr) return;
+      v1::Result result;
+      result.set_reply(reply);
+      encode(std::move(outcome), result);
+      self->outbox_.add_result(std::move(result));
+      self->write_soon();
+      // One turn can make a great many results.
+      self->close_if_overfull();
+    };
+  }
+  return session_->submit(std::move(request));
+}
+
+void Endpoint::close_if_overfull() {
+  if (session_ == nullptr || outbox_.held_bytes() <= Limits::kMaxUnacknowledgedBytes) return;
+  session_->close(frontend_.worker.error(
+      ErrorCode::kLimitExceeded, fmt::format("holds over {} of unacknowledged reports",
+                                             format_bytes(Limits::kMaxUnacknowledgedBytes))));
+}
+
+void Endpoint::write_soon() {
+  if (std::exchange(write_posted_, true)) return;
+  frontend_.loop.post([self = shared_from_this()] {
+    self->write_posted_ = false;
+    self->close_if_overfull();
+    if (self->stream_ != nullptr) self->stream_->idle.complete(true);
+  });
+}
+
+wire::Detached Endpoint::write_reports(std::shared_ptr<Endpoint> self,
+                                       std::shared_ptr<StreamCall> call) {
+  co_await call->idle;
+  for (bool open = true; open && self->stream_ == call.get();) {
+    if (v1::Report* const report = self->outbox_.next()) {
+      report->set_acknowledged(self->acknowledged_ = self->taken_);
+      call->stream.Write(*report, call->step.begin());
+      open = co_await call->step;
+      self->frontend_.loop.expect_more();
+    } else if (self->session_ == nullptr) {
+      break;
+    } else {
+      call->idle.begin();
+      co_await call->idle;
+    }
+  }
+  call->stream.Finish(call->conclusion(self->closed_), call->step.begin());
+  co_await call->step;
+}
+
+void Endpoint::on_credit(Id chain, std::size_t bytes) {
+  if (outbox_.add_credit(chain, bytes)) write_soon();
+}
+
+void Endpoint::on_failure(Id chain, std::uint64_t serial, std::uint64_t scope,
+                          const Status& error) {
+  v1::Failure failure;
+  failure.set_chain(chain);
+  failure.set_serial(serial);
+  failure.set_scope(scope);
+  wire::encode(error, *failure.mutable_error());
+  outbox_.add_failure(std::move(failure));
+  write_soon();
+}
+
+void Endpoint::on_closed(const Status& reason) {
+  const std::shared_ptr<Endpoint> self = shared_from_this();
+  spdlog::info("session {} ended: {}", session_->number(), printable(reason.message()));
+  frontend_.endpoints.erase(key_);
+  frontend_.numbered.erase(session_->number());
+  session_ = nullptr;
+  closed_ = reason;
+
+  for (grpc::ServerContext* const fetch : fetches_) fetch->TryCancel();
+  write_soon();
+  farewell_timer_.set(frontend_.loop, frontend_.loop.now() + kFarewell, [this] {
+    if (stream_ != nullptr) stream_->context.TryCancel();
+  });
+}
+
+}  // namespace opchain::daemon

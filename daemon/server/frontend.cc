@@ -1,0 +1,78 @@
+#include "daemon/server/frontend.h"
+
+#include <spdlog/spdlog.h>
+
+#include "core/system/secrets.h"
+#include "daemon/server/call.h"
+#include "daemon/server/endpoint.h"
+#include "proto/channel.h"
+#include "proto/convert.h"
+
+namespace opchain::daemon {
+namespace {
+
+grpc::StatusCode grpc_code(ErrorCode code) {
+  switch (code) {
+    case ErrorCode::kInvalidArgument:
+      return grpc::INVALID_ARGUMENT;
+    case ErrorCode::kLimitExceeded:
+      return grpc::RESOURCE_EXHAUSTED;
+    case ErrorCode::kNotFound:
+      return grpc::NOT_FOUND;
+    case ErrorCode::kPermissionDenied:
+      return grpc::UNAUTHENTICATED;
+    case ErrorCode::kWorkerLost:
+      return grpc::UNAVAILABLE;
+    default:
+      return grpc::FAILED_PRECONDITION;
+  }
+}
+
+}  // namespace
+
+Status Frontend::authenticate(const grpc::ServerContext& context) {
+  if (context.peer().starts_with("unix:")) return {};
+  const auto header = context.client_metadata().find(wire::kAuthorizationKey);
+  if (header == context.client_metadata().end()) return deny(context, "a call without a token");
+  const std::string_view offered(header->second.data(), header->second.size());
+  if (config.token.empty() || !same_secret(offered, std::string(wire::kBearer) + config.token)) {
+    return deny(context, "a call with a wrong token");
+  }
+  return {};
+}
+
+Status Frontend::deny(const grpc::ServerContext& context, std::string_view what) {
+  spdlog::warn("refused {} from {}", what, context.peer());
+  return worker.error(ErrorCode::kPermissionDenied, fmt::format("refused {}", what));
+}
+
+Result<std::shared_ptr<Endpoint>> Frontend::find(const std::string& key,
+                                                 std::uint64_t incarnation) {
+  if (const auto found = endpoints.find(key); found != endpoints.end()) {
+    found->second->session()->renew();
+    return found->second;
+  }
+  return no_session(incarnation);
+}
+
+Status Frontend::no_session(std::uint64_t incarnation) {
+  if (restarted_since(incarnation)) {
+    return worker.error(ErrorCode::kWorkerRestarted, "has restarted, and its objects are gone");
+  }
+  return worker.error(ErrorCode::kSessionClosed,
+                      "has no such session: it was closed, or its lease ran out");
+}
+
+grpc::Status Rpc::conclusion(const Status& status) {
+  if (status.ok()) return grpc::Status::OK;
+  // gRPC drops a call whose trailers pass 8 KiB, and the text travels twice.
+  constexpr std::size_t kMaxMessageBytes = 1024;
+  ErrorDetails details = status.details();
+  if (details.message.size() > kMaxMessageBytes) details.message.resize(kMaxMessageBytes);
+  v1::Error error;
+  wire::encode(Status(std::move(details)), error);
+  context.AddTrailingMetadata(wire::kErrorTrailer, error.SerializeAsString());
+  return {grpc_code(status.code()), error.message()};
+}
+
+}  // namespace opchain::daemon

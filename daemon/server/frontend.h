@@ -1,0 +1,48 @@
+// What the services share. It belongs to the loop's thread, like the runtime behind it.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
+#include <grpcpp/server_context.h>
+
+#include "daemon/config/config.h"
+#include "daemon/runtime/worker.h"
+#include "proto/event_loop.h"
+
+namespace opchain::daemon {
+
+class Endpoint;
+
+struct Frontend {
+  // Whether the caller came through an owner-only Unix socket or has the token.
+  Status authenticate(const grpc::ServerContext& context);
+  // Renews the lease of the session with this key. `incarnation` is the one expected, or 0.
+  Result<std::shared_ptr<Endpoint>> find(const std::string& key, std::uint64_t incarnation = 0);
+  // Why a session isn't there.
+  Status no_session(std::uint64_t incarnation);
+  bool restarted_since(std::uint64_t incarnation) const {
+    return incarnation != 0 && incarnation != worker.incarnation();
+  }
+  // Logs the refusal, with its caller and never a secret.
+  Status deny(const grpc::ServerContext& context, std::string_view what);
+
+  const Config& config;
+  wire::EventLoop& loop;
+  grpc::ServerCompletionQueue* queue;
+  Worker& worker;
+  Time started;
+
+  // The open sessions, by key and by number.
+  absl::flat_hash_map<std::string, std::shared_ptr<Endpoint>> endpoints = {};
+  absl::flat_hash_map<std::uint64_t, std::shared_ptr<Endpoint>> numbered = {};
+
+  bool serving = true;
+  // Completed when `serving` ends.
+  absl::flat_hash_set<wire::Step*> health_watchers = {};
+  // Tells background work to give up. Other threads read it.
+  std::atomic<bool> exiting = false;
+  // Calls that are under way or awaited.
+  std::size_t calls = 0;
+};
+
+}  // namespace opchain::daemon

@@ -1,0 +1,84 @@
+// grpc.health.v1.Health, which needs no token. gRPC's own implementation would bring polling
+// threads of its own; this one answers from the loop, so an answer also shows that the loop turns.
+#include "daemon/server/call.h"
+#include "daemon/server/services.h"
+#include "grpc/health/v1/health.grpc.pb.h"
+
+namespace opchain::daemon {
+namespace {
+
+namespace health = grpc::health::v1;
+using Response = health::HealthCheckResponse;
+using CheckCall = UnaryCall<health::HealthCheckRequest, Response>;
+
+struct WatchCall : StreamingCall<health::HealthCheckRequest, Response>, wire::Tag {
+  explicit WatchCall(Frontend& frontend) : StreamingCall(frontend) {
+    context.AsyncNotifyWhenDone(tag());
+    done.begin();
+  }
+  virtual ~WatchCall() = default;
+
+  void complete(bool /*ok*/) override {
+    // Only one of the two can have a waiter, which may destroy this call.
+    const bool was_watching = changed.pending();
+    done.complete(true);
+    if (was_watching) changed.complete(false);
+  }
+
+  wire::Step done;
+  wire::Step changed;
+};
+
+Response state_of(const Frontend& frontend, const std::string& service) {
+  Response response;
+  if (service.empty() || service == "opchain.v1.Worker" || service == "opchain.v1.Admin") {
+    response.set_status(frontend.serving ? Response::SERVING : Response::NOT_SERVING);
+  } else {
+    response.set_status(Response::SERVICE_UNKNOWN);
+  }
+  return response;
+}
+
+void check(std::unique_ptr<CheckCall> call) {
+  call->response = state_of(call->frontend, call->request.service());
+  const bool known = call->response.status() != Response::SERVICE_UNKNOWN;
+  finish_and_forget(std::move(call),
+                    known ? Status() : failure(ErrorCode::kNotFound, "there is no such service"));
+}
+
+// The state changes only once, when the worker begins to shut down.
+wire::Detached watch(std::unique_ptr<WatchCall> call) {
+  Frontend& frontend = call->frontend;
+  const Response before = state_of(frontend, call->request.service());
+  co_await call->write(before);
+  if (frontend.serving && call->done.pending()) {
+    frontend.health_watchers.insert(&call->changed);
+    call->changed.begin();
+    co_await call->changed;
+    frontend.health_watchers.erase(&call->changed);
+  }
+  const Response after = state_of(frontend, call->request.service());
+  if (after.status() != before.status()) co_await call->write(after);
+  co_await call->finish(Status());
+  co_await call->done;
+}
+
+class HealthService final : public Service {
+ public:
+  grpc::Service& methods() override { return methods_; }
+
+  void start(Frontend& frontend) override {
+    serve<CheckCall>(frontend, methods_, &Methods::RequestCheck, check);
+    serve<WatchCall>(frontend, methods_, &Methods::RequestWatch, watch);
+  }
+
+ private:
+  using Methods = health::Health::AsyncService;
+  Methods methods_;
+};
+
+}  // namespace
+
+std::unique_ptr<Service> make_health_service() { return std::make_unique<HealthService>(); }
+
+}  // namespace opchain::daemon

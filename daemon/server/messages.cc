@@ -1,0 +1,103 @@
+#include "daemon/server/messages.h"
+
+#include "proto/convert.h"
+
+namespace opchain::daemon {
+namespace {
+
+// Far enough off to be no deadline, and near enough not to overflow a clock.
+constexpr std::uint64_t kMaxTimeoutUs = std::uint64_t{1} << 50;
+
+std::span<const Id> ids(const google::protobuf::RepeatedField<std::uint64_t>& field) {
+  return {field.data(), static_cast<std::size_t>(field.size())};
+}
+
+}  // namespace
+
+OpRequest decode(v1::Op& op) {
+  OpRequest request{
+      .name = op.name(),
+      .device = op.device(),
+      .inputs = ids(op.inputs()),
+      .outputs = ids(op.outputs()),
+      .release = ids(op.release()),
+      .in_chain = op.in_chain(),
+      .out_chain = op.out_chain(),
+      .scope = op.scope(),
+      .timeout = std::chrono::microseconds(std::min(op.timeout_us(), kMaxTimeoutUs)),
+      .credit_bytes = wire::credit_bytes(op),
+  };
+  if (!op.has_attributes() && op.data().empty() && !op.has_seen() && op.reply() == 0)
+    return request;
+
+  OpExtras& extras = *(request.extras = std::make_unique<OpExtras>());
+  if (op.has_attributes()) extras.defect = wire::decode(op.attributes(), extras.attributes);
+  if (!op.data().empty()) extras.data = std::move(*op.mutable_data());
+  extras.has_seen = op.has_seen();
+  extras.seen_through = op.seen().through();
+  extras.seen_errors.assign(op.seen().errors().begin(), op.seen().errors().end());
+  return request;
+}
+
+void encode(Outcome outcome, v1::Result& out) {
+  if (!outcome.status.ok()) return wire::encode(outcome.status, *out.mutable_error());
+  for (const TensorInfo& info : outcome.specs) wire::encode(info, *out.add_specs());
+  out.set_data(std::move(outcome.data));
+  if (outcome.specs.size() > 1 && out.ByteSizeLong() > Limits::kMaxMessageBytes / 2) {
+    out.clear_specs();
+    wire::encode(failure(ErrorCode::kLimitExceeded,
+                         "the list of {} tensors is too long to send; load them by name",
+                         outcome.specs.size()),
+                 *out.mutable_error());
+  }
+}
+
+void encode(const ClientInfo& client, v1::ClientInfo& out) {
+  out.set_job_id(client.job_id);
+  out.set_job_name(client.job_name);
+  out.set_host(client.host);
+  out.set_pid(client.pid);
+}
+
+void encode(const Worker::Place& place, v1::DeviceInfo& out) {
+  out.set_name(place.device->name());
+  out.set_description(place.device->description());
+  out.set_memory_limit_bytes(place.memory->limit_bytes());
+}
+
+Chunker::Chunker(Result<Value> tensor, std::uint64_t offset, std::uint64_t length)
+    : tensor_(std::move(tensor)) {
+  if (!tensor_.ok()) return;
+  const TensorView& view = tensor_->view;
+  const std::size_t item = item_size(view.dtype);
+  if (offset > view.bytes() || length > view.bytes() - offset || (offset | length) % item != 0) {
+    tensor_ = invalid("{} bytes at offset {} aren't whole elements of {}", length, offset,
+                      to_string(view));
+    return;
+  }
+  position_ = static_cast<std::int64_t>(offset / item);
+  end_ = length == 0 ? view.size() : position_ + static_cast<std::int64_t>(length / item);
+}
+
+const v1::Chunk* Chunker::next() {
+  const bool first = !std::exchange(begun_, true);
+  if (!tensor_.ok()) {
+    wire::encode(tensor_.status(), *chunk_.mutable_error());
+    return first ? &chunk_ : nullptr;
+  }
+  const TensorView& view = tensor_->view;
+  if (!first && position_ == end_) return nullptr;
+
+  chunk_.clear_spec();
+  if (first) wire::encode(view, *chunk_.mutable_spec());
+  const std::size_t item = item_size(view.dtype);
+  const std::int64_t count =
+      std::min(static_cast<std::int64_t>(Limits::kChunkBytes / item), end_ - position_);
+  std::string& data = *chunk_.mutable_data();
+  data.resize(static_cast<std::size_t>(count) * item);
+  copy_elements(view, position_, count, reinterpret_cast<std::byte*>(data.data()));
+  position_ += count;
+  return &chunk_;
+}
+
+}  // namespace opchain::daemon

@@ -1,0 +1,33 @@
+// Between the wire's messages and the runtime's types.
+#pragma once
+
+#include "daemon/runtime/worker.h"
+#include "opchain/v1/worker.pb.h"
+
+namespace opchain::daemon {
+
+// The request refers to `op`, and takes its data.
+OpRequest decode(v1::Op& op);
+
+void encode(Outcome outcome, v1::Result& out);
+void encode(const ClientInfo& client, v1::ClientInfo& out);
+void encode(const Worker::Place& place, v1::DeviceInfo& out);
+
+// Cuts a tensor into the messages of a Fetch. There is always at least one.
+class Chunker {
+ public:
+  // The range is FetchRequest's.
+  explicit Chunker(Result<Value> tensor, std::uint64_t offset = 0, std::uint64_t length = 0);
+
+  // Null after the last. The message is valid until the next call.
+  const v1::Chunk* next();
+
+ private:
+  Result<Value> tensor_;
+  std::int64_t position_ = 0;
+  std::int64_t end_ = 0;
+  bool begun_ = false;
+  v1::Chunk chunk_;
+};
+
+}  // namespace opchain::daemon

@@ -1,0 +1,152 @@
+#include "daemon/server/server.h"
+
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <future>
+
+#include "core/text.h"
+#include "daemon/server/endpoint.h"
+#include "daemon/server/services.h"
+#include "daemon/transfer/grpc_peers.h"
+
+namespace opchain::daemon {
+namespace {
+
+using namespace std::chrono_literals;
+
+// For sessions' last reports to go out, and then for all else to let go.
+constexpr auto kFarewell = 200ms;
+constexpr auto kTeardown = 5s;
+
+class GrpcServer final : public Server {
+ public:
+  GrpcServer(Config config, WorkerOptions options) : config_(std::move(config)) {
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::ServerBuilder builder;
+    builder.SetMaxReceiveMessageSize(Limits::kMaxMessageBytes);
+    // Peers ping to notice a worker that has stopped in the middle of a transfer.
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+    // Reflection is the one service with threads of its own.
+    grpc::ResourceQuota quota;
+    builder.SetResourceQuota(quota.SetMaxThreads(8));
+    for (const auto& service : services_) builder.RegisterService(&service->methods());
+    acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
+        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+        grpc::InsecureServerCredentials());
+    std::unique_ptr<grpc::ServerCompletionQueue> queue = builder.AddCompletionQueue();
+    grpc::ServerCompletionQueue* const call_queue = queue.get();
+    server_ = builder.BuildAndStart();
+    check_invariant(server_ != nullptr, "a gRPC server without ports starts");
+
+    loop_.emplace(std::move(queue));
+    on_loop([&] {
+      peers_.emplace(*loop_, config_.limits.peer_timeout);
+      worker_.emplace(*loop_, *peers_, std::move(options));
+      frontend_.reset(new Frontend{config_, *loop_, call_queue, *worker_, loop_->now()});
+      for (const auto& service : services_) service->start(*frontend_);
+    });
+  }
+
+  ~GrpcServer() override {
+    on_loop([&] {
+      stop_serving();
+      frontend_->exiting = true;
+      const Status reason = worker_->error(ErrorCode::kWorkerLost, "has shut down");
+      for (const auto& [number, session] : worker_->sessions()) session->close(reason);
+    });
+    server_->Shutdown(std::chrono::system_clock::now() + kFarewell);
+    const bool released = wait_until(kTeardown, [&] {
+      return worker_->sessions().empty() && frontend_->calls == 0 && peers_->idle();
+    });
+    if (!released) {
+      spdlog::error("exiting with work that would not stop, perhaps for a disk that hangs");
+      std::_Exit(EXIT_FAILURE);
+    }
+    on_loop([&] {
+      frontend_.reset();
+      worker_.reset();
+      peers_.reset();
+    });
+    server_.reset();
+  }
+
+  void accept(Descriptor connection) override {
+    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
+    parameters.fd = connection.release();
+    acceptor_->HandleNewConnection(&parameters);
+  }
+
+  void drain(std::chrono::milliseconds grace) override {
+    on_loop([&] { stop_serving(); });
+    wait_until(grace, [&] {
+      return std::ranges::all_of(frontend_->endpoints, [](const auto& entry) {
+        return entry.second->session()->queued_ops() == 0 && entry.second->fetches().empty();
+      });
+    });
+  }
+
+ private:
+  template <class Task>
+  std::invoke_result_t<Task> on_loop(Task task) {
+    auto packaged = std::make_shared<std::packaged_task<std::invoke_result_t<Task>()>>(task);
+    auto result = packaged->get_future();
+    loop_->post([packaged] { (*packaged)(); });
+    return result.get();
+  }
+
+  template <class Predicate>
+  bool wait_until(Duration timeout, Predicate predicate) {
+    const Time deadline = loop_->now() + timeout;
+    while (!on_loop(predicate)) {
+      if (loop_->now() >= deadline) return false;
+      std::this_thread::sleep_for(2ms);
+    }
+    return true;
+  }
+
+  void stop_serving() {
+    frontend_->serving = false;
+    for (wire::Step* const watcher : std::exchange(frontend_->health_watchers, {})) {
+      watcher->complete(true);
+    }
+  }
+
+  const Config config_;
+  const std::array<std::unique_ptr<Service>, 3> services_ = {
+      make_worker_service(), make_admin_service(), make_health_service()};
+  std::optional<wire::EventLoop> loop_;
+  std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
+
+  // These three live and die on the loop.
+  std::optional<GrpcPeers> peers_;
+  std::optional<Worker> worker_;
+  std::unique_ptr<Frontend> frontend_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Server>> Server::start(const Config& config,
+                                              std::vector<std::unique_ptr<Device>> devices) {
+  const Address& known_as = config.advertise ? *config.advertise : config.listen.front();
+  WorkerOptions options{
+      .name = printable(config.name.empty() ? to_string(known_as) : config.name),
+      .devices = std::move(devices),
+      .memory_limit_bytes = config.memory_limit_bytes,
+      .session_quota_bytes = config.session_quota_bytes,
+      .limits = config.limits,
+  };
+  if (!config.data_dir.empty()) {
+    auto data = Folder::confined(config.data_dir);
+    if (!data.ok()) return data.status();
+    options.data = std::move(*data);
+  }
+  return std::unique_ptr<Server>(std::make_unique<GrpcServer>(config, std::move(options)));
+}
+
+}  // namespace opchain::daemon

@@ -1,0 +1,29 @@
+// A worker behind its gRPC services.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <vector>
+
+#include "core/system/descriptor.h"
+#include "daemon/config/config.h"
+#include "daemon/devices/device.h"
+
+namespace opchain::daemon {
+
+class Server {
+ public:
+  // `config.listen` is only reported: connections come through accept().
+  static Result<std::unique_ptr<Server>> start(const Config& config,
+                                               std::vector<std::unique_ptr<Device>> devices);
+
+  // Closes every session, which resolves all that its client waits for.
+  virtual ~Server() = default;
+
+  virtual void accept(Descriptor connection) = 0;
+
+  // Refuses new sessions, and waits until no work is left or `grace` has passed.
+  virtual void drain(std::chrono::milliseconds grace) = 0;
+};
+
+}  // namespace opchain::daemon

@@ -1,0 +1,25 @@
+// The gRPC services. Each is registered while the server is built, and started on the loop.
+#pragma once
+
+#include <memory>
+
+#include "daemon/server/frontend.h"
+
+namespace grpc {
+class Service;
+}
+
+namespace opchain::daemon {
+
+class Service {
+ public:
+  virtual ~Service() = default;
+  virtual grpc::Service& methods() = 0;
+  virtual void start(Frontend& frontend) = 0;
+};
+
+std::unique_ptr<Service> make_worker_service();
+std::unique_ptr<Service> make_admin_service();
+std::unique_ptr<Service> make_health_service();
+
+}  // namespace opchain::daemon

@@ -1,0 +1,203 @@
+// opchain.v1.Worker, apart from the stream's two loops in endpoint.cc.
+#include "core/system/secrets.h"
+#include "daemon/server/endpoint.h"
+#include "daemon/server/messages.h"
+#include "daemon/server/services.h"
+#include "opchain/v1/worker.grpc.pb.h"
+
+namespace opchain::daemon {
+namespace {
+
+using std::chrono::milliseconds;
+using ExecuteCall = UnaryCall<v1::ExecuteOpRequest, v1::Result>;
+using FetchCall = StreamingCall<v1::FetchRequest, v1::Chunk>;
+
+Result<SessionOptions> decode(const v1::OpenSessionRequest& request, Worker& worker) {
+  if (request.protocol_version() != kProtocolVersion) {
+    return worker.error(ErrorCode::kVersionMismatch,
+                        fmt::format("speaks protocol version {}, and the client version {}",
+                                    kProtocolVersion, request.protocol_version()));
+  }
+  const v1::ClientInfo& client = request.client();
+  if (std::max({client.job_id().size(), client.job_name().size(), client.host().size()}) >
+      Limits::kMaxNameBytes) {
+    return invalid("a job's id, name and host have at most {} bytes", Limits::kMaxNameBytes);
+  }
+  SessionOptions options{{client.job_id(), client.job_name(), client.host(), client.pid()}};
+  if (request.lease_ms() != 0) {
+    if (std::cmp_less(request.lease_ms(), Limits::kMinLease.count()) ||
+        std::cmp_greater(request.lease_ms(), Limits::kMaxLease.count())) {
+      return invalid("a lease lasts {} to {} ms, not {}", Limits::kMinLease.count(),
+                     Limits::kMaxLease.count(), request.lease_ms());
+    }
+    options.lease = milliseconds(request.lease_ms());
+  }
+  if (request.memory_quota_bytes() != 0) options.quota_bytes = request.memory_quota_bytes();
+  return options;
+}
+
+Status open_session(Frontend& frontend, const v1::OpenSessionRequest& request,
+                    v1::OpenSessionResponse& response) {
+  Worker& worker = frontend.worker;
+  if (!frontend.serving) return worker.error(ErrorCode::kWorkerLost, "is shutting down");
+  Result<SessionOptions> options = decode(request, worker);
+  if (!options.ok()) return options.status();
+  const auto endpoint = Endpoint::open(frontend, std::move(*options));
+  if (!endpoint.ok()) return endpoint.status();
+  const Session& session = *(*endpoint)->session();
+
+  response.set_session((*endpoint)->key());
+  response.set_number(session.number());
+  response.set_protocol_version(kProtocolVersion);
+  response.set_worker(worker.name());
+  response.set_incarnation(worker.incarnation());
+  if (frontend.config.advertise) response.set_advertise(to_string(*frontend.config.advertise));
+  for (const Worker::Place& place : worker.places()) encode(place, *response.add_devices());
+
+  v1::Terms& terms = *response.mutable_terms();
+  terms.set_lease_ms(session.options().lease / milliseconds(1));
+  terms.set_memory_quota_bytes(session.options().quota_bytes);
+  terms.set_placeholder_timeout_ms(worker.limits().placeholder_timeout.count());
+  terms.set_chain_ops(worker.limits().chain_ops);
+  terms.set_chain_bytes(worker.limits().chain_bytes);
+  terms.set_session_ops(worker.limits().session_ops);
+  terms.set_session_bytes(worker.limits().session_bytes);
+  return {};
+}
+
+Status renew_session(Frontend& frontend, const v1::SessionRequest& request, v1::Empty& /*none*/) {
+  return frontend.find(request.session()).status();
+}
+
+Status close_session(Frontend& frontend, const v1::SessionRequest& request, v1::Empty& /*none*/) {
+  const auto endpoint = frontend.find(request.session());
+  if (!endpoint.ok()) return endpoint.status();
+  (*endpoint)->session()->close(
+      frontend.worker.error(ErrorCode::kSessionClosed, "closed the session, as its client asked"));
+  return {};
+}
+
+Status list_devices(Frontend& frontend, const v1::Empty& /*none*/,
+                    v1::ListDevicesResponse& response) {
+  for (const Worker::Place& place : frontend.worker.places())
+    encode(place, *response.add_devices());
+  return {};
+}
+
+Status free_ids(Frontend& frontend, const v1::FreeRequest& request, v1::Empty& /*none*/) {
+  const auto endpoint = frontend.find(request.session());
+  if (!endpoint.ok()) return endpoint.status();
+  for (const Id id : request.ids()) OPCHAIN_RETURN_IF_FAILED((*endpoint)->session()->free(id));
+  return {};
+}
+
+Status cancel(Frontend& frontend, const v1::CancelRequest& request, v1::Empty& /*none*/) {
+  const auto endpoint = frontend.find(request.session());
+  if (endpoint.ok()) (*endpoint)->session()->cancel(request.scope());
+  return endpoint.status();
+}
+
+Result<std::shared_ptr<Endpoint>> authenticated_session(Rpc& call, const std::string& key) {
+  OPCHAIN_RETURN_IF_FAILED(call.frontend.authenticate(call.context));
+  return call.frontend.find(key);
+}
+
+// Submits an op so that `call.step` completes when it has ended.
+Status submit_and_follow(Rpc& call, Session& session, OpRequest request, Outcome& outcome) {
+  request.extras->on_end = [&](Outcome ended) {
+    outcome = std::move(ended);
+    call.step.complete(true);
+  };
+  OPCHAIN_RETURN_IF_FAILED(session.submit(std::move(request)));
+  call.step.begin();
+  return {};
+}
+
+wire::Detached execute_op(std::unique_ptr<ExecuteCall> call) {
+  const auto endpoint = authenticated_session(*call, call->request.session());
+  Status status = endpoint.status();
+  v1::Op& op = *call->request.mutable_op();
+  if (status.ok() && op.reply() == 0) {
+    status = (*endpoint)->session()->submit(daemon::decode(op));
+  } else if (status.ok()) {
+    Outcome outcome;
+    status = submit_and_follow(*call, *(*endpoint)->session(), daemon::decode(op), outcome);
+    co_await call->step;
+    call->response.set_reply(op.reply());
+    encode(std::move(outcome), call->response);
+  }
+  co_await call->finish(status);
+}
+
+Result<std::shared_ptr<Endpoint>> ticket_session(Rpc& call, const v1::Ticket& ticket) {
+  Frontend& frontend = call.frontend;
+  const auto found = frontend.numbered.find(ticket.session());
+  if (found == frontend.numbered.end() || frontend.restarted_since(ticket.incarnation())) {
+    return frontend.no_session(ticket.incarnation());
+  }
+  if (!same_secret(ticket.proof(), ticket_proof(found->second->key(), ticket.id()))) {
+    return frontend.deny(call.context, "a ticket with a wrong proof");
+  }
+  const Object* const object = found->second->session()->objects().find(ticket.id());
+  if (object != nullptr && object->ticket_spent) {
+    return frontend.deny(call.context, "a ticket that has been used");
+  }
+  return found->second;
+}
+
+wire::Detached fetch(std::unique_ptr<FetchCall> call) {
+  const v1::FetchRequest& request = call->request;
+  const auto endpoint = request.has_ticket() ? ticket_session(*call, request.ticket())
+                                             : authenticated_session(*call, request.session());
+  const Id id = request.has_ticket() ? request.ticket().id() : request.id();
+  Status status = endpoint.status();
+  Outcome outcome;
+  if (status.ok()) {
+    Session& session = *(*endpoint)->session();
+    OpRequest hold{.name = "export", .inputs = {&id, 1}, .extras = std::make_unique<OpExtras>()};
+    status = submit_and_follow(*call, session, std::move(hold), outcome);
+    if (Object* const object = session.objects().find(id); object && request.has_ticket()) {
+      object->ticket_spent = true;
+    }
+  }
+  co_await call->step;
+
+  if (status.ok()) {
+    (*endpoint)->fetches().insert(&call->context);
+    Chunker chunker(outcome.status.ok() ? Result<Value>(std::move(outcome.value)) : outcome.status,
+                    request.offset(), request.length());
+    while (const v1::Chunk* const chunk = chunker.next()) {
+      const bool written = co_await call->write(*chunk);
+      if (!written) break;
+    }
+    (*endpoint)->fetches().erase(&call->context);
+  }
+  co_await call->finish(status);
+}
+
+class WorkerService final : public Service {
+ public:
+  grpc::Service& methods() override { return methods_; }
+
+  void start(Frontend& frontend) override {
+    serve_unary(frontend, methods_, &Methods::RequestOpenSession, open_session);
+    serve_unary(frontend, methods_, &Methods::RequestRenewSession, renew_session);
+    serve_unary(frontend, methods_, &Methods::RequestCloseSession, close_session);
+    serve_unary(frontend, methods_, &Methods::RequestListDevices, list_devices);
+    serve_unary(frontend, methods_, &Methods::RequestFree, free_ids);
+    serve_unary(frontend, methods_, &Methods::RequestCancel, cancel);
+    serve<ExecuteCall>(frontend, methods_, &Methods::RequestExecuteOp, execute_op);
+    serve<StreamCall>(frontend, methods_, &Methods::RequestStream, Endpoint::serve);
+    serve<FetchCall>(frontend, methods_, &Methods::RequestFetch, fetch);
+  }
+
+ private:
+  using Methods = v1::Worker::AsyncService;
+  Methods methods_;
+};
+
+}  // namespace
+
+std::unique_ptr<Service> make_worker_service() { return std::make_unique<WorkerService>(); }
+
+}  // namespace opchain::daemon

@@ -1,0 +1,135 @@
+#include "daemon/transfer/grpc_peers.h"
+
+#include <cstring>
+
+#include "core/limits.h"
+#include "opchain/v1/worker.grpc.pb.h"
+#include "proto/channel.h"
+#include "proto/convert.h"
+
+namespace opchain::daemon {
+
+// Shared by the op's handle and the call, either of which may end first.
+struct GrpcPeers::Transfer {
+  void notify() const {
+    if (changed) changed();
+  }
+
+  // The peer is trusted no more than a client.
+  Status take_header(const v1::Chunk& chunk) {
+    const Result<TensorSpec> decoded = wire::decode(chunk.spec());
+    if (!decoded.ok()) return decoded.status();
+    spec = *decoded;
+    placed.begin();
+    notify();
+    return {};
+  }
+  Status take_data(const std::string& data) {
+    if (data.size() > spec->bytes() - received) return invalid("the source sent too many bytes");
+    if (destination == nullptr || data.empty()) return {};
+    std::memcpy(destination + received, data.data(), data.size());
+    if (spec->dtype == DType::kBool) normalize_bools({destination + received, data.size()});
+    received += data.size();
+    return {};
+  }
+
+  grpc::ClientContext context;
+  // Empty once the handle is gone.
+  std::function<void()> changed;
+  std::optional<TensorSpec> spec;
+  std::optional<Status> outcome;
+  // Pending from the header until the op has found memory, or has gone.
+  wire::Step placed;
+  std::byte* destination = nullptr;
+  std::size_t received = 0;
+};
+
+class GrpcPeers::Handle final : public Download {
+ public:
+  explicit Handle(std::shared_ptr<Transfer> transfer) : transfer_(std::move(transfer)) {}
+  ~Handle() override {
+    transfer_->changed = nullptr;
+    if (transfer_->outcome) return;
+    transfer_->context.TryCancel();
+    receive_into(nullptr);
+  }
+
+  const std::optional<TensorSpec>& spec() const override { return transfer_->spec; }
+  const std::optional<Status>& outcome() const override { return transfer_->outcome; }
+  void receive_into(std::byte* destination) override {
+    transfer_->destination = destination;
+    transfer_->placed.complete(true);
+  }
+
+ private:
+  std::shared_ptr<Transfer> transfer_;
+};
+
+std::unique_ptr<Download> GrpcPeers::download(const Peer& peer, std::function<void()> changed) {
+  auto transfer = std::make_shared<Transfer>();
+  transfer->changed = std::move(changed);
+  run(transfer, peer);
+  return std::make_unique<Handle>(std::move(transfer));
+}
+
+Result<std::shared_ptr<grpc::Channel>> GrpcPeers::channel_to(const std::string& address) {
+  if (const auto found = channels_.find(address); found != channels_.end()) return found->second;
+  const Result<Address> parsed = parse_address(address);
+  if (!parsed.ok()) return parsed.status();
+  if (channels_.size() >= Limits::kMaxPeerChannels) channels_.erase(channels_.begin());
+  return channels_[address] = wire::dial(*parsed, liveness_);
+}
+
+wire::Detached GrpcPeers::run(std::shared_ptr<Transfer> transfer, Peer peer) {
+  const Result<std::shared_ptr<grpc::Channel>> channel = channel_to(peer.address);
+  if (!channel.ok()) {
+    transfer->outcome = channel.status();
+    co_return;
+  }
+
+  // The ticket is the only credential: the address is the client's word, so no token goes there.
+  ++calls_;
+  v1::FetchRequest request;
+  wire::encode(peer.ticket, *request.mutable_ticket());
+  v1::Worker::Stub stub(*channel);
+  wire::Step step;
+  const auto reader = stub.AsyncFetch(&transfer->context, request, loop_.queue(), step.begin());
+  co_await step;
+
+  Status status;
+  v1::Chunk chunk;
+  while (status.ok()) {
+    reader->Read(&chunk, step.begin());
+    const bool arrived = co_await step;
+    if (!arrived) break;
+    if (chunk.has_error()) {
+      status = wire::decode(chunk.error());
+    } else if (!transfer->spec) {
+      status = transfer->take_header(chunk);
+      if (transfer->changed) co_await transfer->placed;
+    }
+    if (status.ok()) status = transfer->take_data(chunk.data());
+  }
+  if (!status.ok()) transfer->context.TryCancel();
+  grpc::Status ending;
+  reader->Finish(&ending, step.begin());
+  co_await step;
+
+  const bool complete = transfer->spec && transfer->received == transfer->spec->bytes();
+  if (status.ok() && !complete) {
+    // A channel that has failed backs off, and would refuse the source even when it is back.
+    channels_.erase(peer.address);
+    const Status cause = ending.ok() ? invalid("it sent too few bytes")
+                                     : wire::call_status(ending, transfer->context, peer.address);
+    const char* const hint =
+        transfer->spec ? "" : "; if other workers reach it at another address, set its `advertise`";
+    status = Status(ErrorDetails{cause.code(),
+                                 fmt::format("the transfer failed: {}{}", cause.message(), hint),
+                                 "", peer.address});
+  }
+  transfer->outcome = status;
+  transfer->notify();
+  --calls_;
+}
+
+}  // namespace opchain::daemon
