@@ -1,1 +1,52 @@
+# Programs that also speak the protocol themselves link these objects, since Protobuf allows only
+# one copy of a schema in a process.
+add_library(
+  opchain_client_objects STATIC
+  src/apply.cc
+  src/batcher.cc
+  src/chain_owner.cc
+  src/cluster.cc
+  src/cluster_state.cc
+  src/device.cc
+  src/failure_ledger.cc
+  src/fetch.cc
+  src/files.cc
+  src/flusher.cc
+  src/future.cc
+  src/lanes.cc
+  src/launched_worker.cc
+  src/link.cc
+  src/link_stream.cc
+  src/ops.cc
+  src/scope.cc
+  src/tensor.cc)
+target_include_directories(opchain_client_objects PUBLIC include)
+target_link_libraries(opchain_client_objects PUBLIC opchain_files opchain_ops opchain_proto
+                                                    ${CMAKE_DL_LIBS})
+
+# The installed library. Its users need no other package to build.
+add_library(opchain_client SHARED $<TARGET_OBJECTS:opchain_client_objects>)
+add_library(opchain::client ALIAS opchain_client)
+target_link_libraries(opchain_client PRIVATE opchain_client_objects)
+target_link_options(opchain_client PRIVATE LINKER:-Bsymbolic-functions
+                    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_compile_features(opchain_client PUBLIC cxx_std_20)
+target_include_directories(
+  opchain_client PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+                        $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/core/include>)
+set_target_properties(
+  opchain_client
+  PROPERTIES OUTPUT_NAME opchain
+             EXPORT_NAME client
+             VERSION ${PROJECT_VERSION}
+             SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+include(CMakePackageConfigHelpers)
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/opchain)
+install(TARGETS opchain_client EXPORT opchain INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY include/ ${PROJECT_SOURCE_DIR}/core/include/ TYPE INCLUDE)
+install(EXPORT opchain NAMESPACE opchain:: FILE opchain-config.cmake DESTINATION ${package_dir})
+write_basic_package_version_file(opchain-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/opchain-config-version.cmake DESTINATION ${package_dir})
+
 add_subdirectory(ctl)

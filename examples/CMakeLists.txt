@@ -1,0 +1,13 @@
+# This folder also builds on its own, against an installed opchain.
+cmake_minimum_required(VERSION 3.25)
+project(opchain_examples LANGUAGES CXX)
+if(PROJECT_IS_TOP_LEVEL)
+  find_package(opchain 0.1 REQUIRED)
+endif()
+find_package(ZLIB REQUIRED)
+
+add_executable(quickstart quickstart.cc)
+target_link_libraries(quickstart PRIVATE opchain::client)
+
+add_executable(nearest nearest.cc)
+target_link_libraries(nearest PRIVATE opchain::client ZLIB::ZLIB)

@@ -1,0 +1,49 @@
+// Whoever has a chain on each device: a thread, or a scope.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "core/loop.h"
+
+namespace opchain::detail {
+
+class Link;
+
+class ChainOwner {
+ public:
+  // The scope that this thread has entered, or else the thread itself.
+  static ChainOwner& current();
+  // Returns the one before. Null stands for the thread.
+  static ChainOwner* enter(ChainOwner* scope);
+
+  ChainOwner(bool is_scope, std::optional<Time> deadline);
+  // Ends its chains, whose ops still run.
+  ~ChainOwner();
+
+  // Never used again in this process.
+  std::uint64_t id() const { return id_; }
+  // Op.scope on the wire.
+  std::uint64_t scope() const { return is_scope_ ? id_ : 0; }
+
+  // Op.timeout_us for a new op. Throws if the scope is cancelled or out of time.
+  std::uint64_t time_left_us() const;
+  void cancel();
+
+  // The links that it has used.
+  void add(const std::shared_ptr<Link>& link);
+  std::vector<std::shared_ptr<Link>> links() const;
+
+ private:
+  const std::uint64_t id_;
+  const bool is_scope_;
+  const std::optional<Time> deadline_;
+  std::atomic<bool> cancelled_ = false;
+  mutable std::mutex mutex_;
+  std::vector<std::weak_ptr<Link>> links_;
+};
+
+}  // namespace opchain::detail

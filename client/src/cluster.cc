@@ -1,0 +1,72 @@
+#include <opchain/cluster.h>
+
+#include "client/src/cluster_state.h"
+#include "core/text.h"
+
+namespace opchain {
+namespace {
+
+using detail::Access;
+
+std::vector<Device> devices_of(const std::vector<std::shared_ptr<detail::Link>>& links) {
+  std::vector<Device> devices;
+  for (const auto& link : links) {
+    for (int index = 0; index < link->session().devices_size() && link->ended().ok(); ++index) {
+      devices.push_back(Access::device(link, static_cast<std::uint32_t>(index)));
+    }
+  }
+  return devices;
+}
+
+}  // namespace
+
+std::vector<Device> Cluster::devices() const { return devices_of(state_->links()); }
+
+std::vector<Device> Cluster::add(const std::string& address) const {
+  return devices_of(state_->add(state_->routes_to({address})));
+}
+
+void Cluster::remove(const std::string& address) const { state_->remove(address); }
+
+Tensor Cluster::lookup(const std::string& name) const {
+  for (const Device& device : devices()) {
+    Tensor tensor = device.lookup(name);
+    try {
+      tensor.dtype();
+      return tensor;
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kNotFound) throw;
+    }
+  }
+  throw failure(ErrorCode::kNotFound, "no worker has anything published as {}", quote(name))
+      .error();
+}
+
+void Cluster::sync() const {
+  state_->drain(state_->links());
+  state_->take_failures().throw_if_failed();
+}
+
+void Cluster::close() const { state_->close(true).throw_if_failed(); }
+
+Cluster connect(const std::vector<std::string>& addresses, const ConnectOptions& options) {
+  auto state = std::make_shared<detail::ClusterState>(options);
+  state->add(state->routes_to(addresses));
+  return Access::cluster(std::move(state));
+}
+
+Cluster launch(std::size_t workers, const LaunchOptions& options) {
+  const std::vector<std::shared_ptr<detail::LaunchedWorker>> launched =
+      detail::launch_workers(workers, options);
+  std::vector<detail::Route> routes;
+  routes.reserve(launched.size());
+  for (const auto& worker : launched) {
+    routes.push_back({worker->address(), worker->token(), [worker] { return worker->exited(); }});
+  }
+  auto state = std::make_shared<detail::ClusterState>(options.session);
+  state->adopt(launched);
+  state->add(routes);
+  return Access::cluster(std::move(state));
+}
+
+}  // namespace opchain

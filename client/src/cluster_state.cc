@@ -1,0 +1,187 @@
+#include "client/src/cluster_state.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <climits>
+#include <future>
+
+#include "core/system/environment.h"
+#include "core/system/secrets.h"
+#include "core/text.h"
+#include "opchain/v1/worker.grpc.pb.h"
+#include "proto/channel.h"
+
+namespace opchain::detail {
+namespace {
+
+constexpr std::chrono::milliseconds kConnectRetry{20};
+
+v1::OpenSessionRequest session_request(const ConnectOptions& options, const std::string& job_id) {
+  v1::OpenSessionRequest request;
+  request.set_protocol_version(kProtocolVersion);
+  request.set_lease_ms(
+      static_cast<std::uint64_t>(std::max<std::int64_t>(options.lease.count(), 1)));
+  request.set_memory_quota_bytes(options.memory_quota_bytes);
+
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  ::gethostname(host.data(), HOST_NAME_MAX);
+  const std::string name =
+      options.job_name.empty() ? program_invocation_short_name : options.job_name;
+  v1::ClientInfo& client = *request.mutable_client();
+  client.set_job_id(job_id);
+  client.set_job_name(is_utf8(name) ? name : printable(name));
+  client.set_host(printable(host.data()));
+  client.set_pid(::getpid());
+  return request;
+}
+
+// Calls `action` on every link at once, since each call may wait for a worker.
+template <class Action>
+void for_each_at_once(const std::vector<std::shared_ptr<Link>>& links, Action action) {
+  std::vector<std::jthread> threads;
+  threads.reserve(links.size());
+  for (const std::shared_ptr<Link>& link : links) threads.emplace_back(action, link);
+}
+
+}  // namespace
+
+ClusterState::ClusterState(ConnectOptions options)
+    : options_(std::move(options)), job_id_(random_secret().substr(0, 12)) {}
+
+ClusterState::~ClusterState() {
+  const Status unseen = close(std::uncaught_exceptions() <= exceptions_at_birth_);
+  if (!unseen.ok()) fmt::print(stderr, "opchain: a failure went unseen: {}\n", unseen.message());
+}
+
+std::vector<Route> ClusterState::routes_to(const std::vector<std::string>& addresses) const {
+  std::vector<Route> routes;
+  for (const Address& address : resolve_workers(addresses).value_or_throw()) {
+    routes.push_back(
+        {address, address.is_unix() ? "" : resolve_token(options_.token_file).value_or_throw()});
+  }
+  return routes;
+}
+
+std::shared_ptr<Link> ClusterState::open(const Route& route) {
+  const v1::OpenSessionRequest request = session_request(options_, job_id_);
+  const auto deadline = std::chrono::system_clock::now() + options_.connect_timeout;
+  while (true) {
+    std::shared_ptr<grpc::Channel> channel = wire::dial(route.address);
+    grpc::ClientContext call;
+    wire::authorize(call, route.token);
+    call.set_deadline(deadline);
+    v1::OpenSessionResponse session;
+    const grpc::Status ending = v1::Worker::Stub(channel).OpenSession(&call, request, &session);
+    if (ending.ok()) {
+      auto link = std::make_shared<Link>(context_, loop_, flusher_, route, std::move(channel),
+                                         std::move(session));
+      link->start();
+      return link;
+    }
+    // The last attempt has time to fail for its real reason.
+    if (ending.error_code() != grpc::UNAVAILABLE ||
+        std::chrono::system_clock::now() + 2 * kConnectRetry >= deadline) {
+      throw wire::call_status(ending, call, to_string(route.address)).error();
+    }
+    std::this_thread::sleep_for(kConnectRetry);
+  }
+}
+
+std::vector<std::shared_ptr<Link>> ClusterState::add(const std::vector<Route>& routes) {
+  const std::lock_guard membership(membership_mutex_);
+  const std::vector<std::shared_ptr<Link>> before = links();
+  std::vector<std::future<std::shared_ptr<Link>>> attempts;
+  attempts.reserve(routes.size());
+  for (const Route& route : routes) {
+    attempts.push_back(std::async(std::launch::async, [&] { return open(route); }));
+  }
+
+  std::vector<std::shared_ptr<Link>> added;
+  Status status;
+  for (auto& attempt : attempts) {
+    try {
+      added.push_back(attempt.get());
+    } catch (const Error& error) {
+      if (status.ok()) status = Status(error);
+    }
+  }
+  absl::flat_hash_set<std::uint64_t> members;
+  for (const auto& link : before) {
+    if (link->ended().ok()) members.insert(link->session().incarnation());
+  }
+  for (const auto& link : added) {
+    if (!members.insert(link->session().incarnation()).second && status.ok()) {
+      status = invalid("worker {} is in the cluster already", link->address());
+    }
+  }
+  if (!status.ok()) {
+    for_each_at_once(added, &Link::close);
+    throw status.error();
+  }
+
+  // A new session takes the place of a lost one at the same address.
+  for (const auto& link : added) {
+    const auto old = std::ranges::find(before, link->address(), &Link::address);
+    if (old != before.end()) (*old)->supersede(*link);
+    const std::lock_guard lock(mutex_);
+    if (old == before.end()) {
+      links_.push_back(link);
+    } else {
+      std::ranges::replace(links_, *old, link);
+    }
+  }
+  return added;
+}
+
+void ClusterState::adopt(std::vector<std::shared_ptr<LaunchedWorker>> workers) {
+  const std::lock_guard membership(membership_mutex_);
+  launched_ = std::move(workers);
+}
+
+void ClusterState::remove(const std::string& address) {
+  const std::string canonical = to_string(parse_address(address).value_or_throw());
+  const std::vector<std::shared_ptr<Link>> all = links();
+  const auto link = std::ranges::find(all, canonical, &Link::address);
+  if (link == all.end()) throw invalid("worker {} is not in the cluster", canonical).error();
+  drain({*link});
+  const std::lock_guard membership(membership_mutex_);
+  (*link)->close();
+  const std::lock_guard lock(mutex_);
+  std::erase(links_, *link);
+}
+
+std::vector<std::shared_ptr<Link>> ClusterState::links() const {
+  const std::lock_guard lock(mutex_);
+  if (closed_) throw Error(ErrorCode::kSessionClosed, "the cluster has been closed");
+  return links_;
+}
+
+void ClusterState::drain(const std::vector<std::shared_ptr<Link>>& links) const {
+  std::vector<Future<void>> barriers;
+  barriers.reserve(links.size());
+  for (const auto& link : links) barriers.push_back(sync(*link, 0));
+  // A barrier fails only when its worker is lost, which the ledger knows.
+  for (const Future<void>& barrier : barriers) barrier.wait();
+  for (const auto& link : links) link->wait_for_downloads();
+  context_->wait_for_saves();
+}
+
+Status ClusterState::close(bool finish_work) {
+  const std::lock_guard membership(membership_mutex_);
+  std::vector<std::shared_ptr<Link>> links;
+  {
+    const std::lock_guard lock(mutex_);
+    closed_ = true;
+    links.swap(links_);
+  }
+  if (finish_work) drain(links);
+  Status unseen = finish_work ? take_failures() : Status();
+  for_each_at_once(links, &Link::close);
+  for (const auto& worker : launched_) worker->ask_to_stop();
+  for (const auto& worker : std::exchange(launched_, {})) worker->reap();
+  return unseen;
+}
+
+}  // namespace opchain::detail

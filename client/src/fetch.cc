@@ -1,0 +1,175 @@
+// From a worker to the client: a tensor's spec, or its elements.
+#include "client/src/exports.h"
+#include "client/src/link.h"
+
+namespace opchain {
+namespace detail {
+namespace {
+
+Result<TensorSpec> only_spec(const Answer& answer) {
+  if (!answer.status.ok()) return answer.status;
+  if (answer.specs.size() != 1) return failure(ErrorCode::kInternal, "the worker sent no spec");
+  const TensorInfo& info = answer.specs[0];
+  return TensorSpec{info.dtype, Dims(info.shape.begin(), info.shape.end())};
+}
+
+Status begin(Receiver& receiver, const TensorSpec& spec) {
+  try {
+    receiver.begin(spec.dtype, static_cast<std::size_t>(spec.size()));
+    return {};
+  } catch (const Error& error) {
+    return Status(error);
+  } catch (const std::exception&) {
+    return failure(ErrorCode::kOutOfMemory, "fetch: the client has no room for {}",
+                   to_string(spec));
+  }
+}
+
+// The data comes back on the session's stream, which costs one round trip.
+void fetch_inline(TensorState& tensor, std::shared_ptr<FutureState> future, Receiver& receiver) {
+  Link& link = *tensor.link;
+  const std::size_t bytes = tensor.spec.bytes();
+  Reply reply = [&link, bytes, future = std::move(future), &receiver](const Answer& answer) {
+    link.release_inline_bytes(bytes);
+    const Result<TensorSpec> spec = only_spec(answer);
+    Status status = spec.ok() ? begin(receiver, *spec) : spec.status();
+    if (status.ok() && answer.data.size() != spec->bytes()) {
+      status = failure(ErrorCode::kInternal, "the worker sent the wrong number of bytes");
+    }
+    if (status.ok() && bytes > 0) receiver.append(std::as_bytes(std::span(answer.data)));
+    resolve(*future, status);
+  };
+  TensorState* const input = &tensor;
+  try {
+    submit(link, {.name = "fetch",
+                  .device = tensor.device,
+                  .inputs = {&input, 1},
+                  .order = Issue::Order::kAlone,
+                  .reply = std::move(reply),
+                  .urgent = true});
+  } catch (const Error&) {
+    link.release_inline_bytes(bytes);
+    throw;
+  }
+}
+
+// The data comes in a call of its own, and doesn't hold up the stream.
+void fetch_in_chunks(TensorState& tensor, std::shared_ptr<FutureState> future, Receiver& receiver) {
+  start_export(tensor, {.name = {}, .order = Issue::Order::kAlone},
+               [future = std::move(future), &receiver](Result<std::shared_ptr<TensorState>> held) {
+                 const Status status = held.ok() ? begin(receiver, (*held)->spec) : held.status();
+                 if (!status.ok()) return resolve(*future, status);
+                 Link& link = *(*held)->link;
+                 const std::size_t bytes = (*held)->spec.bytes();
+                 link.download({
+                     .source = std::move(*held),
+                     .end = bytes,
+                     .receive = [&receiver](auto chunk) { receiver.append(chunk); },
+                     .done = [future](const Status& ending) { resolve(*future, ending); },
+                 });
+               });
+}
+
+struct SpanReceiver final : FutureValue<void>, Receiver {
+  SpanReceiver(std::shared_ptr<Context> context, DType dtype, std::span<std::byte> out)
+      : FutureValue(std::move(context)), wanted(dtype), out(out) {}
+
+  void begin(DType dtype, std::size_t count) override {
+    require_dtype(dtype, wanted);
+    const std::size_t room = out.size() / item_size(dtype);
+    if (count != room) {
+      throw invalid("fetch: the tensor has {} elements, and its destination {}", count, room)
+          .error();
+    }
+  }
+  void append(std::span<const std::byte> bytes) override {
+    std::memcpy(out.data(), bytes.data(), bytes.size());
+    out = out.subspan(bytes.size());
+  }
+
+  DType wanted;
+  std::span<std::byte> out;
+};
+
+const TensorSpec& wait_for_spec(const Tensor& tensor) {
+  const std::shared_ptr<TensorState>& state = Access::state(tensor);
+  if (state->known_spec() != nullptr) return state->spec;
+  auto future = std::make_shared<FutureValue<void>>(state->link->context());
+  TensorState* const input = state.get();
+  submit(*state->link, {.name = "describe",
+                        .device = state->device,
+                        .inputs = {&input, 1},
+                        .order = Issue::Order::kAlone,
+                        .reply =
+                            [input, future](const Answer& answer) {
+                              const Result<TensorSpec> spec = only_spec(answer);
+                              if (spec.ok()) input->link->describe(*input, *spec);
+                              resolve(*future, spec.status());
+                            },
+                        .urgent = true});
+  Future<void>(future).get();
+  return state->spec;
+}
+
+}  // namespace
+
+void require_dtype(DType actual, DType wanted) {
+  if (actual == wanted) return;
+  throw invalid("fetch: the tensor is {}, not {}; convert it with astype()", to_string(actual),
+                to_string(wanted))
+      .error();
+}
+
+void start_export(TensorState& tensor, Issue how, Exported done) {
+  auto held = std::make_shared<TensorState>(tensor.link, tensor.device);
+  TensorState* const input = &tensor;
+  TensorState* const output = held.get();
+  how.name = "export";
+  how.device = tensor.device;
+  how.inputs = {&input, 1};
+  how.outputs = {&output, 1};
+  how.urgent = true;
+  how.reply = [held = std::move(held), done = std::move(done)](const Answer& answer) mutable {
+    const Result<TensorSpec> spec = only_spec(answer);
+    if (!spec.ok()) return done(spec.status());
+    held->describe(*spec);
+    done(std::move(held));
+  };
+  submit(*tensor.link, std::move(how));
+}
+
+}  // namespace detail
+
+using detail::Access;
+
+DType Tensor::dtype() const { return detail::wait_for_spec(*this).dtype; }
+Shape Tensor::shape() const { return detail::wait_for_spec(*this).info().shape; }
+std::size_t Tensor::ndim() const { return detail::wait_for_spec(*this).shape.size(); }
+std::int64_t Tensor::size() const { return detail::wait_for_spec(*this).size(); }
+
+const std::shared_ptr<detail::Context>& Tensor::context() const {
+  return Access::state(*this)->link->context();
+}
+
+void Tensor::start_fetch(DType dtype, std::shared_ptr<detail::FutureState> future,
+                         detail::Receiver& receiver) const {
+  const TensorSpec* const spec = state_->known_spec();
+  if (spec != nullptr) detail::require_dtype(spec->dtype, dtype);
+  if (spec != nullptr && spec->bytes() <= Limits::kChunkBytes &&
+      state_->link->reserve_inline_bytes(spec->bytes())) {
+    detail::fetch_inline(*state_, std::move(future), receiver);
+  } else {
+    detail::fetch_in_chunks(*state_, std::move(future), receiver);
+  }
+}
+
+Future<void> Tensor::fetch_into(DType dtype, std::span<std::byte> out) const {
+  auto receiver = std::make_shared<detail::SpanReceiver>(context(), dtype, out);
+  if (const TensorSpec* const spec = state_->known_spec()) {
+    receiver->begin(spec->dtype, static_cast<std::size_t>(spec->size()));
+  }
+  start_fetch(dtype, receiver, *receiver);
+  return Future<void>(std::move(receiver));
+}
+
+}  // namespace opchain

@@ -1,0 +1,139 @@
+// Files on the client's disk.
+#include <opchain/files.h>
+
+#include <future>
+
+#include "client/src/chain_owner.h"
+#include "client/src/exports.h"
+#include "client/src/link.h"
+#include "core/files/tensor_files.h"
+
+namespace opchain {
+namespace {
+
+using detail::Access;
+using detail::TensorState;
+using Export = Result<std::shared_ptr<TensorState>>;
+
+// A save holds no more than this in the client, whatever the size of the file.
+constexpr std::size_t kSavePieceBytes = 16 * kMiB;
+
+std::unique_ptr<TensorReader> open(const std::filesystem::path& path) {
+  return Folder::anywhere()->open(path).value_or_throw();
+}
+
+Tensor upload(const TensorReader& reader, std::size_t tensor, const Index& index,
+              const Device& device) {
+  const TensorSpec spec = reader.spec(tensor, index).value_or_throw();
+  const auto data = std::make_unique_for_overwrite<std::byte[]>(spec.bytes());
+  reader.read(tensor, index, data.get(), false).throw_if_failed();
+  return from_bytes({data.get(), spec.bytes()}, spec.dtype, spec.info().shape, device);
+}
+
+Status copy_to_file(const std::shared_ptr<TensorState>& source, TensorWriter& writer) {
+  const std::size_t bytes = source->spec.bytes();
+  std::vector<std::byte> piece;
+  for (std::size_t offset = 0; offset < bytes; offset += piece.size()) {
+    piece.clear();
+    const auto fetched = std::make_shared<std::promise<Status>>();
+    source->link->download({
+        .source = source,
+        .offset = offset,
+        .end = std::min(bytes, offset + kSavePieceBytes),
+        .receive = [&](auto chunk) { piece.insert(piece.end(), chunk.begin(), chunk.end()); },
+        .done = [fetched](const Status& status) { fetched->set_value(status); },
+    });
+    OPCHAIN_RETURN_IF_FAILED(fetched->get_future().get());
+    OPCHAIN_RETURN_IF_FAILED(writer.append(piece));
+  }
+  return {};
+}
+
+struct Save {
+  Status write() {
+    std::vector<std::shared_ptr<TensorState>> sources;
+    std::vector<TensorInfo> infos;
+    for (auto& [name, exported] : std::exchange(exports, {})) {
+      const Export source = exported.get();
+      if (!source.ok()) return source.status();
+      sources.push_back(*source);
+      infos.push_back((*source)->spec.info(name));
+    }
+    const auto writer = Folder::anywhere()->create(path, infos);
+    if (!writer.ok()) return writer.status();
+    for (std::shared_ptr<TensorState>& source : sources) {
+      OPCHAIN_RETURN_IF_FAILED(copy_to_file(std::exchange(source, nullptr), **writer));
+    }
+    return (*writer)->commit();
+  }
+
+  std::filesystem::path path;
+  std::vector<std::pair<std::string, std::future<Export>>> exports;
+};
+
+}  // namespace
+
+Tensor load(const std::filesystem::path& path, const Device& device, const LoadOptions& options) {
+  const std::unique_ptr<TensorReader> reader = open(path);
+  return upload(*reader, reader->find(options.name).value_or_throw(), options.index, device);
+}
+
+TensorMap load_tensors(const std::filesystem::path& path, const Device& device,
+                       const std::vector<std::string>& names) {
+  const std::unique_ptr<TensorReader> reader = open(path);
+  std::map<std::string, std::size_t> chosen;
+  for (const std::string& name : names) chosen[name] = reader->find(name).value_or_throw();
+  for (std::size_t n = 0; names.empty() && n < reader->tensors().size(); ++n) {
+    chosen[reader->tensors()[n].name] = n;
+  }
+  TensorMap tensors;
+  for (const auto& [name, tensor] : chosen) tensors[name] = upload(*reader, tensor, {}, device);
+  return tensors;
+}
+
+std::vector<TensorInfo> load_header(const std::filesystem::path& path) {
+  return open(path)->tensors();
+}
+
+void save(const std::filesystem::path& path, const Tensor& tensor) {
+  save_async(path, tensor).get();
+}
+
+void save(const std::filesystem::path& path, const TensorMap& tensors) {
+  save_async(path, tensors).get();
+}
+
+Future<void> save_async(const std::filesystem::path& path, const Tensor& tensor) {
+  return save_async(path, TensorMap{{"", tensor}});
+}
+
+Future<void> save_async(const std::filesystem::path& path, const TensorMap& tensors) {
+  // The exports are on the caller's chains, so a save is skipped just as on a worker.
+  const auto job = std::make_shared<Save>();
+  job->path = path.empty() ? path : std::filesystem::absolute(path);
+  for (const auto& [name, tensor] : tensors) {
+    const auto exported = std::make_shared<std::promise<Export>>();
+    job->exports.emplace_back(name, exported->get_future());
+    detail::start_export(*Access::state(tensor), {.name = {}, .guarded = true},
+                         [exported](Export source) { exported->set_value(std::move(source)); });
+  }
+
+  const auto context = tensors.empty() ? std::make_shared<detail::Context>()
+                                       : Access::state(tensors.begin()->second)->link->context();
+  auto future = std::make_shared<detail::FutureValue<void>>(context);
+  ++context->unfinished_saves;
+  context->disk.submit([job, future, scope = detail::ChainOwner::current().scope()] {
+    Status status = job->write();
+    if (!status.ok() && status.code() != ErrorCode::kCancelled) {
+      status = detail::identified(status);
+      future->context()->failures.report(status, scope);
+    }
+    resolve(*future, status);
+    --future->context()->unfinished_saves;
+  });
+  // No cluster knows of a file without tensors, so none would wait for it.
+  if (tensors.empty()) future->wait();
+  return Future(std::move(future));
+}
+
+}  // namespace opchain

@@ -1,0 +1,58 @@
+// An op on its way into a session. This is all that most of the client knows of a Link, which keeps
+// gRPC's headers out of it.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "client/src/tensor_state.h"
+#include "core/ops/attributes.h"
+
+namespace opchain::detail {
+
+// How an op ended.
+struct Answer {
+  Status status;
+  std::vector<TensorInfo> specs = {};
+  std::string data = {};
+};
+
+// Called once, with no lock held: on the I/O thread, or at once if the link has ended.
+using Reply = std::function<void(Answer)>;
+
+struct Issue {
+  enum class Order : std::uint8_t {
+    kOnChain,  // The caller's chain on the device.
+    kAlone,    // In the caller's scope, but held up only by its inputs.
+    kOutside,  // Not even in the scope.
+  };
+
+  std::string_view name;
+  std::uint32_t device = 0;
+  // A null input stands for a scalar.
+  std::span<TensorState* const> inputs = {};
+  std::span<TensorState* const> outputs = {};
+  // The inputs that the op takes over.
+  std::span<TensorState* const> release = {};
+  const Attributes* attributes = nullptr;
+  std::span<const std::byte> data = {};
+  Order order = Order::kOnChain;
+  // Whether to skip it after a failure on its chain that the program hasn't seen.
+  bool guarded = false;
+  Reply reply = nullptr;
+  // Whether someone is about to wait for it, so that its batch should leave now.
+  bool urgent = false;
+};
+
+void submit(Link& link, Issue issue);
+// The same, urgently, for an op whose answer is just whether it worked.
+Future<void> submit_for_status(Link& link, Issue issue);
+// Resolves when all earlier ops have ended, or just those of `scope` unless it is 0.
+Future<void> sync(Link& link, std::uint64_t scope);
+
+// Throws if the tensor isn't on the device where `op` runs.
+void require_device(std::string_view op, const TensorState& tensor, const Device& device);
+// Throws if the wire can't carry the text.
+void require_text(std::string_view what, const std::string& text);
+
+}  // namespace opchain::detail

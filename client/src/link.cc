@@ -1,0 +1,220 @@
+#include "client/src/link.h"
+
+#include "client/src/chain_owner.h"
+#include "client/src/flusher.h"
+#include "core/text.h"
+#include "proto/convert.h"
+
+namespace opchain::detail {
+namespace {
+
+// So many ticks without an op, and the flusher goes to sleep.
+constexpr int kIdleTicks = 16;
+constexpr std::size_t kMaxInlineBytes = 16 * kMiB;
+
+}  // namespace
+
+Link::Link(std::shared_ptr<Context> context, wire::EventLoop& loop, Flusher& flusher, Route route,
+           std::shared_ptr<grpc::Channel> channel, v1::OpenSessionResponse session)
+    : context_(std::move(context)),
+      loop_(loop),
+      flusher_(flusher),
+      route_(std::move(route)),
+      address_(to_string(route_.address)),
+      session_(std::move(session)),
+      lanes_(session_.terms(), static_cast<std::size_t>(session_.devices_size())),
+      channel_(std::move(channel)) {}
+
+Status Link::ended() const {
+  const std::lock_guard lock(mutex_);
+  return ended_;
+}
+
+Lane& Link::lane_for(const Issue& issue, ChainOwner& owner) {
+  if (issue.order == Issue::Order::kOutside) return lanes_.unchained();
+  Lane* lanes = lanes_.find(owner.id());
+  if (lanes == nullptr) [[unlikely]] {
+    lanes = lanes_.open(owner.id());
+    owner.add(shared_from_this());
+  }
+  return issue.order == Issue::Order::kOnChain ? lanes[issue.device] : lanes_.unchained();
+}
+
+void Link::issue(Issue& issue) {
+  ChainOwner& owner = ChainOwner::current();
+  std::unique_lock lock(mutex_);
+  Lane& lane = lane_for(issue, owner);
+  while (!lanes_.has_credit(lane) && ended_.ok()) [[unlikely]] {
+    send(true);
+    changed_.wait(lock);
+  }
+  const std::uint64_t scope = issue.order == Issue::Order::kOutside ? 0 : owner.scope();
+  const std::uint64_t timeout_us = scope == 0 ? 0 : owner.time_left_us();
+
+  if (!ended_.ok()) [[unlikely]] {
+    for (TensorState* const output : issue.outputs) output->id = ++last_id_;
+    Answer answer{ended_};
+    lock.unlock();
+    if (issue.reply) issue.reply(std::move(answer));
+    return;
+  }
+
+  // A full batch waits for this moment, so that the frees after its last op still fold into it.
+  if (batcher_.full()) {
+    batcher_.seal();
+    write();
+  }
+  v1::Op& op = batcher_.add_op();
+  op.set_scope(scope);
+  if (lane.tail == 0) op.set_timeout_us(timeout_us);
+  encode(issue, lane, op);
+  send(issue.urgent);
+}
+
+void Link::encode(Issue& issue, Lane& lane, v1::Op& op) {
+  op.mutable_name()->assign(issue.name);
+  op.set_device(issue.device);
+  for (const TensorState* const input : issue.inputs) op.add_inputs(input ? input->id : 0);
+  for (TensorState* const output : issue.outputs) op.add_outputs(output->id = ++last_id_);
+  for (TensorState* const input : issue.release) op.add_release(std::exchange(input->id, 0));
+  if (issue.order == Issue::Order::kOnChain) {
+    op.set_in_chain(lane.tail);
+    op.set_out_chain(++last_id_);
+    lanes_.extend(lane, last_id_);
+  }
+  if (issue.attributes != nullptr) wire::encode(*issue.attributes, *op.mutable_attributes());
+  if (!issue.data.empty()) op.set_data(issue.data.data(), issue.data.size());
+  if (issue.guarded) {
+    lane.catch_up(context_->failures);
+    op.mutable_seen()->set_through(lane.seen_through);
+    for (const std::uint64_t id : context_->failures.recently_seen())
+      op.mutable_seen()->add_errors(id);
+  }
+  if (issue.reply) {
+    op.set_reply(++last_reply_);
+    replies_.emplace(last_reply_, std::move(issue.reply));
+  }
+
+  const std::size_t bytes = wire::credit_bytes(op);
+  lanes_.spend(lane, bytes);
+  const std::uint64_t use = batcher_.added(bytes);
+  for (TensorState* const input : issue.inputs) {
+    if (input != nullptr) input->last_use = use;
+  }
+}
+
+void Link::send(bool now) {
+  if (now) {
+    batcher_.hurry();
+    write();
+  } else if (!watched_) {
+    watched_ = true;
+    idle_ticks_ = 0;
+    flusher_.watch(shared_from_this());
+  }
+}
+
+// The caller's own thread writes to the socket, which saves a hand-off.
+void Link::write() {
+  if (stream_ == nullptr || writing_) return;
+  if (const std::optional<grpc::ByteBuffer> message = batcher_.next()) {
+    writing_ = true;
+    stream_->Write(*message, tag());
+  }
+}
+
+Link::Tick Link::tick() {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return Tick::kBusy;
+  Tick tick = Tick::kWatch;
+  if (batcher_.sealed() != sealed_at_tick_) {
+    tick = Tick::kBusy;
+    idle_ticks_ = 0;
+  } else if (!batcher_.empty()) {
+    send(true);
+    // If it is still there, it will follow the write or the reconnection that is in its way.
+    if (batcher_.empty()) idle_ticks_ = 0;
+  }
+  sealed_at_tick_ = batcher_.sealed();
+  watched_ = ++idle_ticks_ <= kIdleTicks;
+  return watched_ ? tick : Tick::kDone;
+}
+
+void Link::free(TensorState& tensor) {
+  const std::lock_guard lock(mutex_);
+  if (!ended_.ok()) return;
+  batcher_.add_free(tensor.id, tensor.last_use);
+  if (batcher_.overfull()) {
+    batcher_.seal();
+    write();
+  }
+  send(false);
+}
+
+void Link::describe(TensorState& tensor, TensorSpec spec) {
+  const std::lock_guard lock(mutex_);
+  if (tensor.known_spec() == nullptr) tensor.describe(std::move(spec));
+}
+
+void Link::cancel(std::uint64_t scope) {
+  const std::lock_guard lock(mutex_);
+  if (!ended_.ok()) return;
+  batcher_.add_cancel(scope);
+  send(true);
+}
+
+void Link::end_chains(const ChainOwner& owner) {
+  const std::lock_guard lock(mutex_);
+  for (const Id tail : lanes_.close(owner.id())) {
+    if (!ended_.ok()) return;
+    batcher_.add_free(tail, 0);
+    send(false);
+  }
+}
+
+bool Link::reserve_inline_bytes(std::size_t bytes) {
+  if ((inline_bytes_ += bytes) <= kMaxInlineBytes) return true;
+  inline_bytes_ -= bytes;
+  return false;
+}
+
+TensorState::~TensorState() {
+  if (id != 0) link->free(*this);
+}
+
+void submit(Link& link, Issue issue) { link.issue(issue); }
+
+Future<void> submit_for_status(Link& link, Issue issue) {
+  auto future = std::make_shared<FutureValue<void>>(link.context());
+  issue.reply = [future](const Answer& answer) { resolve(*future, answer.status); };
+  issue.urgent = true;
+  link.issue(issue);
+  return Future<void>(std::move(future));
+}
+
+Future<void> sync(Link& link, std::uint64_t scope) {
+  const Attributes attributes{.scope = scope};
+  return submit_for_status(
+      link, {.name = "sync", .attributes = &attributes, .order = Issue::Order::kOutside});
+}
+
+void require_device(std::string_view op, const TensorState& tensor, const Device& device) {
+  const Device own = Access::device(tensor.link, tensor.device);
+  if (own == device) return;
+  // A tensor from before a worker was rejoined is better told what became of it.
+  tensor.link->ended().throw_if_failed();
+  Access::link(device)->ended().throw_if_failed();
+  throw invalid("{}: a tensor is on {} of {}, not on {} of {}{}; move it with to_device()", op,
+                own.name(), own.address(), device.name(), device.address(),
+                own.address() == device.address() ? " in this cluster" : "")
+      .error();
+}
+
+void require_text(std::string_view what, const std::string& text) {
+  if (text.size() > Limits::kMaxPathBytes) {
+    throw invalid("the {} {} has over {} bytes", what, quote(text), Limits::kMaxPathBytes).error();
+  }
+  if (!is_utf8(text)) throw invalid("the {} {} is not UTF-8", what, quote(text)).error();
+}
+
+}  // namespace opchain::detail

@@ -1,0 +1,291 @@
+// A Link on the I/O thread: its stream, its heartbeat, its downloads and its end.
+#include <grpcpp/generic/generic_stub.h>
+
+#include "client/src/link.h"
+#include "opchain/v1/worker.grpc.pb.h"
+#include "proto/channel.h"
+#include "proto/convert.h"
+
+namespace opchain::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Beats are counted instead of time, so a client that was itself suspended doesn't blame a worker.
+constexpr int kBeatsPerLease = 4;
+constexpr Duration kFirstRetry = 2ms;
+constexpr Duration kSlowestRetry = 250ms;
+constexpr auto kCloseTimeout = 1s;
+
+Answer decode(v1::Result& result) {
+  if (result.has_error()) return {wire::decode(result.error())};
+  Answer answer{.status = {}, .data = std::move(*result.mutable_data())};
+  for (const v1::TensorSpec& spec : result.specs()) {
+    const Result<TensorSpec> decoded = wire::decode(spec);
+    if (!decoded.ok()) return {decoded.status()};
+    answer.specs.push_back(decoded->info(spec.name()));
+  }
+  return answer;
+}
+
+// Whether the worker itself refused a call, as against a connection that failed.
+bool is_verdict(const Status& status) { return !status.ok() && status.details().id != 0; }
+
+}  // namespace
+
+void Link::start() {
+  loop_.post([self = shared_from_this()] {
+    self->keep_connected(self);
+    self->beat();
+  });
+}
+
+wire::Detached Link::keep_connected(std::shared_ptr<Link> /*keeps this alive*/) {
+  v1::Batch greeting;
+  greeting.set_session(session_.session());
+  greeting.set_incarnation(session_.incarnation());
+  v1::Report report;
+  wire::Step step;
+  Timer timer;
+
+  for (Duration retry = kFirstRetry; ended().ok(); retry = std::min(2 * retry, kSlowestRetry)) {
+    grpc::ClientContext call;
+    wire::authorize(call, route_.token);
+    calls_.insert(&call);
+    const std::unique_ptr<Stream> stream =
+        grpc::TemplatedGenericStub<grpc::ByteBuffer, v1::Report>(channel_).PrepareCall(
+            &call, "/opchain.v1.Worker/Stream", loop_.queue());
+    stream->StartCall(step.begin());
+    bool open = co_await step;
+    if (open) {
+      const std::lock_guard lock(mutex_);
+      stream_ = stream.get();
+      batcher_.restart(greeting);
+      write();
+    }
+    while (open) {
+      stream->Read(&report, step.begin());
+      open = co_await step;
+      if (open) take(report);
+      if (open) retry = kFirstRetry;
+    }
+    {
+      const std::lock_guard lock(mutex_);
+      stream_ = nullptr;
+      if (writing_) last_write_.begin();
+    }
+    co_await last_write_;
+    grpc::Status ending;
+    stream->Finish(&ending, step.begin());
+    co_await step;
+    calls_.erase(&call);
+
+    if (const Status why = wire::call_status(ending, call, address_); is_verdict(why)) end(why);
+    if (route_.exited && route_.exited()) end(lost("its process has ended"));
+    co_await pause(step, timer, retry);
+    // The old channel may have a dead connection, and would back off for seconds.
+    if (ended().ok()) channel_ = wire::dial(route_.address);
+  }
+  channel_ = nullptr;
+  const std::lock_guard lock(mutex_);
+  connecting_ = false;
+  changed_.notify_all();
+}
+
+wire::Step& Link::pause(wire::Step& step, Timer& timer, Duration time) {
+  if (!ended().ok()) return step;
+  step.begin();
+  pauses_.insert(&step);
+  timer.set(loop_, loop_.now() + time, [this, &step] {
+    if (pauses_.erase(&step) != 0) step.complete(true);
+  });
+  return step;
+}
+
+void Link::take(v1::Report& report) {
+  silent_beats_ = 0;
+  absl::InlinedVector<std::pair<Reply, v1::Result*>, 1> answers;
+  {
+    const std::lock_guard lock(mutex_);
+    if (!ended_.ok()) return;
+    const bool is_new = report.sequence() > batcher_.received();
+    batcher_.receive(report);
+    write();
+    if (!is_new) return;
+    for (const v1::Credit& credit : report.credits()) lanes_.refund(credit);
+    for (const v1::Failure& failure : report.failures()) {
+      context_->failures.report(wire::decode(failure.error()), failure.scope());
+      lanes_.note(failure, context_->failures);
+    }
+    for (v1::Result& result : *report.mutable_results()) {
+      if (auto node = replies_.extract(result.reply())) {
+        answers.emplace_back(std::move(node.mapped()), &result);
+      }
+    }
+  }
+  if (report.credits_size() > 0) changed_.notify_all();
+  for (auto& [reply, result] : answers) std::exchange(reply, nullptr)(decode(*result));
+}
+
+void Link::complete(bool ok) {
+  {
+    const std::lock_guard lock(mutex_);
+    writing_ = false;
+    if (!ok) stream_ = nullptr;
+    write();
+    if (!replies_.empty()) loop_.expect_more();
+  }
+  last_write_.complete(true);
+}
+
+void Link::beat() {
+  const std::chrono::milliseconds lease(session_.terms().lease_ms());
+  heartbeat_.set(loop_, loop_.now() + lease / kBeatsPerLease, [this, lease] {
+    if (++silent_beats_ > kBeatsPerLease) {
+      return end(lost(fmt::format("it has not answered within the lease of {} ms", lease.count())));
+    }
+    // A connection can die without a word, and a new one may get through.
+    if (silent_beats_ == kBeatsPerLease - 1) {
+      for (grpc::ClientContext* const call : calls_) call->TryCancel();
+    }
+    beat();
+    const std::lock_guard lock(mutex_);
+    batcher_.ping();
+    write();
+  });
+}
+
+Status Link::lost(std::string_view how) const {
+  return identified(Status(ErrorDetails{
+      ErrorCode::kWorkerLost, fmt::format("worker {} is lost: {}", session_.worker(), how), "",
+      session_.worker()}));
+}
+
+void Link::end(const Status& reason) {
+  absl::flat_hash_map<std::uint64_t, Reply> replies;
+  {
+    const std::lock_guard lock(mutex_);
+    if (!ended_.ok()) return;
+    // An id is what makes it news: the client's own close() has none.
+    if (reason.details().id != 0) context_->failures.report(reason, 0);
+    ended_ = reason;
+    batcher_.clear();
+    replies.swap(replies_);
+  }
+  changed_.notify_all();
+  heartbeat_.cancel();
+  for (grpc::ClientContext* const call : calls_) call->TryCancel();
+  for (wire::Step* const step : std::exchange(pauses_, {})) step->complete(true);
+  for (const auto& [number, reply] : replies) reply({reason});
+}
+
+void Link::stop(const Status& reason) {
+  loop_.post([self = shared_from_this(), reason] { self->end(reason); });
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this] { return !connecting_ && downloads_.empty(); });
+}
+
+void Link::supersede(const Link& successor) {
+  if (successor.session_.incarnation() == session_.incarnation()) return close();
+  ErrorDetails details{
+      ErrorCode::kWorkerRestarted,
+      fmt::format("worker {} has restarted, and its objects are gone", session_.worker()), "",
+      session_.worker()};
+  stop(identified(Status(details)));
+  // It is still the same loss, so it isn't reported again.
+  const std::lock_guard lock(mutex_);
+  details.id = ended_.details().id;
+  ended_ = Status(details);
+}
+
+void Link::close() {
+  const bool was_alive = ended().ok();
+  stop(failure(ErrorCode::kSessionClosed, "the session on worker {} has been closed",
+               session_.worker()));
+  if (!was_alive) return;
+
+  // If this doesn't get through, the lease does the same.
+  grpc::ClientContext call;
+  wire::authorize(call, route_.token);
+  call.set_deadline(std::chrono::system_clock::now() + kCloseTimeout);
+  v1::SessionRequest request;
+  request.set_session(session_.session());
+  v1::Empty response;
+  v1::Worker::Stub(wire::dial(route_.address)).CloseSession(&call, request, &response);
+}
+
+void Link::download(Download download) {
+  std::unique_lock lock(mutex_);
+  if (const Status reason = ended_; !reason.ok()) {
+    lock.unlock();
+    return download.done(reason);
+  }
+  downloads_.insert(++last_download_);
+  loop_.post([self = shared_from_this(), shared = std::make_shared<Download>(std::move(download)),
+              number = last_download_] { self->run_download(self, std::move(*shared), number); });
+}
+
+void Link::wait_for_downloads() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this, last = last_download_] {
+    return downloads_.empty() || *downloads_.begin() > last;
+  });
+}
+
+wire::Detached Link::run_download(std::shared_ptr<Link> /*keeps this alive*/, Download download,
+                                  std::uint64_t number) {
+  v1::FetchRequest request;
+  request.set_session(session_.session());
+  request.set_id(download.source->id);
+  const std::size_t item = item_size(download.source->spec.dtype);
+  v1::Chunk chunk;
+  wire::Step step;
+  Timer timer;
+
+  Status status;
+  for (Duration retry = kFirstRetry; status.ok() && download.offset < download.end;
+       retry = std::min(2 * retry, kSlowestRetry)) {
+    if (status = ended(); !status.ok()) break;
+    request.set_offset(download.offset);
+    request.set_length(download.end - download.offset);
+    grpc::ClientContext call;
+    wire::authorize(call, route_.token);
+    calls_.insert(&call);
+    v1::Worker::Stub stub(channel_);
+    const auto reader = stub.AsyncFetch(&call, request, loop_.queue(), step.begin());
+    co_await step;
+    while (status.ok()) {
+      reader->Read(&chunk, step.begin());
+      const bool arrived = co_await step;
+      if (!arrived) break;
+      silent_beats_ = 0;
+      const auto bytes = std::as_bytes(std::span(chunk.data()));
+      if (chunk.has_error()) {
+        status = wire::decode(chunk.error());
+      } else if (bytes.size() > download.end - download.offset || bytes.size() % item != 0) {
+        status = failure(ErrorCode::kInternal, "worker {} sent a bad chunk", session_.worker());
+      } else if (!bytes.empty()) {
+        download.receive(bytes);
+        download.offset += bytes.size();
+      }
+    }
+    if (!status.ok()) call.TryCancel();
+    grpc::Status ending;
+    reader->Finish(&ending, step.begin());
+    co_await step;
+    calls_.erase(&call);
+
+    // If the session is gone, the stream is about to learn why.
+    const Status why = wire::call_status(ending, call, address_);
+    if (is_verdict(why) && why.code() != ErrorCode::kSessionClosed) status = why;
+    if (status.ok() && download.offset < download.end) co_await pause(step, timer, retry);
+  }
+  // First, so that whatever the program does next finds the memory free.
+  download.source = nullptr;
+  download.done(status);
+  const std::lock_guard lock(mutex_);
+  downloads_.erase(number);
+  changed_.notify_all();
+}
+
+}  // namespace opchain::detail

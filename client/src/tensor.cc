@@ -1,0 +1,90 @@
+// Putting a tensor somewhere: on a worker, on another worker, or under a name.
+#include <opchain/tensor.h>
+
+#include "client/src/link.h"
+#include "core/system/secrets.h"
+
+namespace opchain {
+
+using detail::Access;
+using detail::TensorState;
+
+Device Tensor::device() const {
+  const TensorState& state = *Access::state(*this);
+  return Access::device(state.link, state.device);
+}
+
+Tensor from_bytes(std::span<const std::byte> bytes, DType dtype, const Shape& shape,
+                  const Device& device) {
+  const TensorSpec spec{dtype, Dims(shape.begin(), shape.end())};
+  if (const Status status = validate(spec); !status.ok()) {
+    throw invalid("asarray: {}", status.message()).error();
+  }
+  if (bytes.size() != spec.bytes()) {
+    throw invalid("asarray: {} has {} elements in {} bytes, and {} bytes were given",
+                  to_string(spec), spec.size(), spec.bytes(), bytes.size())
+        .error();
+  }
+  const std::shared_ptr<TensorState> state = Access::new_state(device);
+  state->describe(spec);
+  TensorState* const object = state.get();
+
+  // A large upload's first op carries no data, since it keeps its credits until the last arrives.
+  const bool whole = bytes.size() <= Limits::kChunkBytes;
+  const Attributes attributes{.dtype = dtype, .shape = spec.shape};
+  detail::submit(*state->link, {.name = "upload",
+                                .device = state->device,
+                                .outputs = {&object, 1},
+                                .attributes = &attributes,
+                                .data = whole ? bytes : bytes.first(0)});
+  while (!whole && !bytes.empty()) {
+    const auto chunk = bytes.first(std::min(bytes.size(), Limits::kChunkBytes));
+    detail::submit(
+        *state->link,
+        {.name = "append", .device = state->device, .inputs = {&object, 1}, .data = chunk});
+    bytes = bytes.subspan(chunk.size());
+  }
+  return Access::tensor(state);
+}
+
+Tensor Tensor::to_device(const Device& target) const {
+  if (target == device()) return *this;
+  detail::Link& source = *state_->link;
+  const v1::OpenSessionResponse& session = source.session();
+
+  const auto held = std::make_shared<TensorState>(state_->link, state_->device);
+  TensorState* const input = state_.get();
+  TensorState* const exported = held.get();
+  detail::submit(source, {.name = "export",
+                          .device = state_->device,
+                          .inputs = {&input, 1},
+                          .outputs = {&exported, 1}});
+
+  const std::shared_ptr<TensorState> moved = Access::new_state(target);
+  if (const TensorSpec* const spec = state_->known_spec()) moved->describe(*spec);
+  TensorState* const output = moved.get();
+  const Attributes attributes{
+      .peer = Peer{session.advertise().empty() ? source.address() : session.advertise(),
+                   {session.number(), held->id, ticket_proof(session.session(), held->id),
+                    session.incarnation()}}};
+  // The export is freed when the import has ended, however it does.
+  detail::submit(*moved->link, {.name = "import",
+                                .device = moved->device,
+                                .outputs = {&output, 1},
+                                .attributes = &attributes,
+                                .reply = [held](const detail::Answer& /*answer*/) {}});
+  return Access::tensor(moved);
+}
+
+Future<void> publish(const std::string& name, const Tensor& tensor) {
+  detail::require_text("name", name);
+  TensorState* const input = Access::state(tensor).get();
+  const Attributes attributes{.name = name};
+  return detail::submit_for_status(*input->link, {.name = "publish",
+                                                  .device = input->device,
+                                                  .inputs = {&input, 1},
+                                                  .attributes = &attributes,
+                                                  .guarded = true});
+}
+
+}  // namespace opchain
