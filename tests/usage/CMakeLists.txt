@@ -1,0 +1,15 @@
+# What the manual tells people to do, done.
+set(skip_status 77)
+
+add_test(NAME "grpcurl runs the session of docs/protocol.md by reflection"
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/grpcurl.sh $<TARGET_FILE:opchaind> ${skip_status})
+set_tests_properties("grpcurl runs the session of docs/protocol.md by reflection"
+                     PROPERTIES SKIP_RETURN_CODE ${skip_status})
+
+if(OPCHAIN_BUILD_EXTRAS)
+  add_test(NAME "an outside project builds and runs the README example against the installed package"
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package.sh ${PROJECT_BINARY_DIR} ${CMAKE_COMMAND})
+  add_test(NAME "the demo classifies Fashion-MNIST as NumPy does" COMMAND nearest)
+  set_tests_properties("the demo classifies Fashion-MNIST as NumPy does"
+                       PROPERTIES PASS_REGULAR_EXPRESSION "8497 of 10000 correct" PROCESSORS 2)
+endif()
