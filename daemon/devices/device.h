@@ -48,6 +48,13 @@ class Stream {
   virtual std::optional<Status> enqueue(const Call& call, Event& done) = 0;
 };
 
+// Where another process of the host finds a buffer.
+struct SharedRegion {
+  // A memfd whose size is sealed. It is the heap's, and stays open while the buffer is allocated.
+  int descriptor = -1;
+  std::size_t offset = 0;  // A multiple of the page size, for the start of a buffer.
+};
+
 // One session's memory on a device, used by one thread. Its pages never pass to another heap.
 class Heap {
  public:
@@ -62,6 +69,9 @@ class Heap {
   virtual std::size_t pooled_bytes() const = 0;
   // Returns pooled memory to the system until at most `keep_bytes` remain.
   virtual void trim(std::size_t keep_bytes) = 0;
+
+  // For an address within a large buffer of a shareable heap; otherwise nothing.
+  virtual std::optional<SharedRegion> locate(const std::byte*) const { return std::nullopt; }
 };
 
 enum class Sharing : bool { kPrivate, kShareable };

@@ -1,0 +1,33 @@
+find_library(DNNL_LIBRARY dnnl REQUIRED)
+
+# The serial OpenBLAS, by its own path and linked statically: the system's default may be a threaded
+# build, and blas.cc has to wrap two of its functions.
+find_library(OPENBLAS_SERIAL_LIBRARY openblas-serial/libopenblas.a REQUIRED)
+find_path(OPENBLAS_SERIAL_INCLUDE openblas-serial/cblas.h REQUIRED)
+
+add_library(
+  opchain_cpu STATIC
+  arena.cc
+  blas.cc
+  concat.cc
+  cpu_device.cc
+  creation.cc
+  host_heap.cc
+  kernel_finder.cc
+  matmul.cc
+  nest.cc
+  page_pool.cc
+  pointwise.cc
+  range_set.cc
+  reduction.cc
+  reduction_plan.cc
+  slab_pool.cc
+  sweep.cc
+  take.cc
+  thread_pool.cc)
+target_include_directories(opchain_cpu SYSTEM PRIVATE ${OPENBLAS_SERIAL_INCLUDE}/openblas-serial)
+target_link_libraries(opchain_cpu PUBLIC opchain_ops opchain_compiler
+                      PRIVATE ${DNNL_LIBRARY} gomp ${OPENBLAS_SERIAL_LIBRARY})
+target_link_options(opchain_cpu INTERFACE LINKER:--wrap=blas_memory_alloc,--wrap=blas_memory_free)
+# Vectorises the integer products.
+set_source_files_properties(blas.cc PROPERTIES COMPILE_OPTIONS -O3)

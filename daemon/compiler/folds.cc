@@ -1,0 +1,52 @@
+#include "daemon/compiler/folds.h"
+
+#include "core/ops/promotion.h"
+
+namespace opchain::daemon {
+
+llvm::Value* Folder::identity() const {
+  llvm::Type* type = b_.vector_type(dtype_);
+  if (fold_ == Fold::kSum) return llvm::Constant::getNullValue(type);
+  if (kind_of(dtype_) == Kind::kReal)
+    return llvm::ConstantFP::getInfinity(type, !prefers_less(fold_));
+  const unsigned bits = type->getScalarSizeInBits();
+  const llvm::APInt max = llvm::APInt::getLowBitsSet(bits, bits - is_signed(dtype_));
+  return llvm::ConstantInt::get(type, prefers_less(fold_) ? max : ~max);
+}
+
+llvm::Value* Folder::beats(llvm::Value* later, llvm::Value* earlier) const {
+  const auto [low, high] =
+      prefers_less(fold_) ? std::pair(later, earlier) : std::pair(earlier, later);
+  if (kind_of(dtype_) == Kind::kReal) {
+    return b_.CreateAnd(b_.CreateFCmpULT(low, high), b_.CreateFCmpORD(earlier, earlier));
+  }
+  return is_signed(dtype_) ? b_.CreateICmpSLT(low, high) : b_.CreateICmpULT(low, high);
+}
+
+Partial Folder::combine(const Partial& earlier, const Partial& later) const {
+  if (fold_ == Fold::kSum) {
+    return {kind_of(dtype_) == Kind::kReal ? b_.CreateFAdd(earlier.value, later.value)
+                                           : b_.CreateAdd(earlier.value, later.value)};
+  }
+  llvm::Value* replace = beats(later.value, earlier.value);
+  Partial result{b_.CreateSelect(replace, later.value, earlier.value)};
+  if (earlier.position != nullptr) {
+    result.position = b_.CreateSelect(replace, later.position, earlier.position);
+  }
+  return result;
+}
+
+Partial Folder::combine_lanes(const Partial& lanes) const {
+  llvm::Value* value = lanes.value;
+  for (unsigned half = b_.lanes() / 2; half > 0; half /= 2) {
+    value = combine({b_.slice(value, 0, half)}, {b_.slice(value, half, half)}).value;
+  }
+  value = b_.CreateExtractElement(value, std::uint64_t{0});
+  if (lanes.position == nullptr) return {value};
+
+  llvm::Value* never = llvm::Constant::getAllOnesValue(lanes.position->getType());
+  llvm::Value* lost = beats(b_.splat(value), lanes.value);
+  return {value, b_.CreateIntMinReduce(b_.CreateSelect(lost, never, lanes.position))};
+}
+
+}  // namespace opchain::daemon

@@ -1,0 +1,131 @@
+#include "daemon/devices/cpu/blas.h"
+
+#include <cblas.h>
+#include <dnnl.h>
+
+#include <algorithm>
+#include <mutex>
+#include <vector>
+
+namespace {
+
+// Guards a table that is global to OpenBLAS.
+std::mutex& openblas_buffers() {
+  static std::mutex mutex;
+  return mutex;
+}
+
+}  // namespace
+
+extern "C" {
+
+// From the OpenMP runtime that oneDNN uses. It applies to the calling thread.
+void omp_set_num_threads(int threads);
+
+// Debian 12 builds the serial OpenBLAS without locks, so that two threads can be handed the same
+// buffer and get wrong results. The linker routes its calls through these (--wrap).
+void* __real_blas_memory_alloc(int position);
+void __real_blas_memory_free(void* buffer);
+
+void* __wrap_blas_memory_alloc(int position) {
+  const std::lock_guard lock(openblas_buffers());
+  return __real_blas_memory_alloc(position);
+}
+
+void __wrap_blas_memory_free(void* buffer) {
+  const std::lock_guard lock(openblas_buffers());
+  __real_blas_memory_free(buffer);
+}
+
+}  // extern "C"
+
+namespace opchain::daemon {
+namespace {
+
+template <class T>
+T* items(const Matrix& matrix) {
+  return reinterpret_cast<T*>(matrix.data);
+}
+
+// T is unsigned for integers, so that they wrap.
+template <class T>
+void multiply_by_loops(const Product product) {
+  const auto& [dtype, m, n, k, a, b, c, accumulate] = product;
+  const std::int64_t a_step = a.transposed ? a.stride : 1;
+  for (std::int64_t i = 0; i < m; ++i) {
+    const T* left = items<T>(a) + (i * (a.transposed ? 1 : a.stride));
+    T* __restrict out = items<T>(c) + (i * c.stride);
+    if (!accumulate) std::fill_n(out, n, T{0});
+    if (b.transposed) {
+      for (std::int64_t j = 0; j < n; ++j) {
+        const T* right = items<T>(b) + (j * b.stride);
+        T sum = out[j];
+        for (std::int64_t p = 0; p < k; ++p) sum += left[p * a_step] * right[p];
+        out[j] = sum;
+      }
+    } else {
+      for (std::int64_t p = 0; p < k; ++p) {
+        const T factor = left[p * a_step];
+        const T* right = items<T>(b) + (p * b.stride);
+        for (std::int64_t j = 0; j < n; ++j) out[j] += factor * right[j];
+      }
+    }
+  }
+}
+
+bool multiply_by_onednn(const Product& product) {
+  const auto& [dtype, m, n, k, a, b, c, accumulate] = product;
+  omp_set_num_threads(1);
+  return dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', m, n, k, 1, items<float>(a),
+                    a.stride, items<float>(b), b.stride, accumulate ? 1 : 0, items<float>(c),
+                    c.stride) == dnnl_success;
+}
+
+void multiply_by_openblas(const Product& product) {
+  const auto& [dtype, m, n, k, a, b, c, accumulate] = product;
+  cblas_dgemm(CblasRowMajor, a.transposed ? CblasTrans : CblasNoTrans,
+              b.transposed ? CblasTrans : CblasNoTrans, m, n, k, 1, items<double>(a), a.stride,
+              items<double>(b), b.stride, accumulate ? 1 : 0, items<double>(c), c.stride);
+}
+
+}  // namespace
+
+void Blas::prepare() {
+  // A product with few rows and a transposed right side has kernels of its own.
+  constexpr std::int64_t kSize = 32;
+  std::vector<float> in(kSize * kSize);
+  std::vector<float> out(in.size());
+  const Matrix left{reinterpret_cast<std::byte*>(in.data()), kSize};
+  for (const std::int64_t rows : {kSize, std::int64_t{4}}) {
+    multiply_by_onednn({DType::kFloat32,
+                        rows,
+                        kSize,
+                        kSize,
+                        left,
+                        {left.data, kSize, true},
+                        {reinterpret_cast<std::byte*>(out.data()), kSize},
+                        false});
+  }
+  ready_.store(true, std::memory_order_release);
+}
+
+bool Blas::multiply(const Product& product) {
+  const bool tiny = product.m * product.n * product.k <= kMaxTinyProduct;
+  if (product.dtype == DType::kInt32) {
+    multiply_by_loops<std::uint32_t>(product);
+  } else if (product.dtype == DType::kInt64) {
+    multiply_by_loops<std::uint64_t>(product);
+  } else if (product.dtype == DType::kFloat32) {
+    if (!tiny) return multiply_by_onednn(product);
+    multiply_by_loops<float>(product);
+  } else if (tiny) {
+    multiply_by_loops<double>(product);
+  } else {
+    openblas_calls_.acquire();
+    multiply_by_openblas(product);
+    openblas_calls_.release();
+  }
+  return true;
+}
+
+}  // namespace opchain::daemon

@@ -1,0 +1,56 @@
+// One matrix product on the calling thread.
+#pragma once
+
+#include <opchain/dtype.h>
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <semaphore>
+
+namespace opchain::daemon {
+
+struct Matrix {
+  std::byte* data;
+  // In elements: between rows, or between columns if `transposed`. The other stride is 1.
+  std::int64_t stride;
+  bool transposed = false;
+};
+
+// c = a b, or c += a b, where a is m by k and b is k by n. No size is 0.
+struct Product {
+  DType dtype;  // int32, int64, float32 or float64.
+  std::int64_t m;
+  std::int64_t n;
+  std::int64_t k;
+  Matrix a;
+  Matrix b;
+  Matrix c;  // Not transposed.
+  bool accumulate;
+};
+
+// Thread-safe. float32 goes to oneDNN and float64 to OpenBLAS; integers and tiny products to loops.
+class Blas {
+ public:
+  // OpenBLAS takes 32-bit strides.
+  static constexpr std::int64_t kMaxStride = INT32_MAX;
+  // Up to so many multiplications, calling a library costs more than it saves.
+  static constexpr std::int64_t kMaxTinyProduct = 256;
+
+  // oneDNN generates its kernels when first called, which takes some 60 ms. Until ready(), a
+  // float32 product that isn't tiny belongs on a pool thread, after prepare().
+  bool ready() const { return ready_.load(std::memory_order_acquire); }
+  void prepare();
+
+  // False if the library ran out of memory.
+  [[nodiscard]] bool multiply(const Product& product);
+
+ private:
+  // OpenBLAS has a table of 128 buffers, and a call takes one.
+  static constexpr std::ptrdiff_t kMaxOpenBlasCalls = 120;
+
+  std::atomic<bool> ready_ = false;
+  std::counting_semaphore<> openblas_calls_{kMaxOpenBlasCalls};
+};
+
+}  // namespace opchain::daemon

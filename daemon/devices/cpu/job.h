@@ -1,0 +1,99 @@
+// An op, cut into pieces that are each over within a few milliseconds.
+#pragma once
+
+#include <absl/container/inlined_vector.h>
+
+#include <algorithm>
+#include <memory>
+#include <new>
+
+#include "daemon/compiler/kernel_cache.h"
+
+namespace opchain::daemon {
+
+// Work is counted in the units of cost(), each about a quarter of a nanosecond.
+// An op of up to this much runs on the thread that enqueues it.
+inline constexpr std::int64_t kInlineWork = 1 << 16;
+// What a step aims for. Matmul's steps are larger.
+inline constexpr std::int64_t kStepWork = 1 << 18;
+
+inline constexpr std::size_t kCacheLine = 64;
+
+constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
+
+// Uninitialised memory, aligned to a cache line, that only grows.
+class Buffer {
+ public:
+  // Growing loses the contents.
+  std::byte* reserve(std::size_t bytes) {
+    if (bytes > size_) {
+      data_.reset(new (std::align_val_t{kCacheLine}) std::byte[bytes]);
+      size_ = bytes;
+    }
+    return data_.get();
+  }
+
+ private:
+  struct Free {
+    void operator()(std::byte* data) const {
+      operator delete[](data, std::align_val_t{kCacheLine});
+    }
+  };
+  std::unique_ptr<std::byte[], Free> data_;
+  std::size_t size_ = 0;
+};
+
+struct Step {
+  std::int64_t tile;
+  std::int64_t number;  // Within the tile.
+  Buffer& scratch;      // The thread's: it holds nothing from one step to the next.
+  Buffer& carry;        // The tile's: it lasts through all its steps.
+};
+
+// Tiles are independent, and start in order. The steps of one tile run one after another, though
+// not always on one thread. The cut depends on the op alone, so its result can't depend on threads.
+class Job {
+ public:
+  virtual ~Job() = default;
+
+  std::int64_t tiles() const { return tiles_; }
+  std::int64_t steps_per_tile() const { return steps_; }
+  // Whether all of it is within about kInlineWork.
+  bool small() const { return small_; }
+
+  // Until this holds, prepare() must be called, and nothing else.
+  virtual bool ready() const {
+    return std::ranges::all_of(kernels_, [](const auto& kernel) { return kernel->ready(); });
+  }
+  // Compiles one kernel, or does as much other work.
+  virtual Status prepare() {
+    const auto next =
+        std::ranges::find_if(kernels_, [](const auto& kernel) { return !kernel->ready(); });
+    return next == kernels_.end() ? Status() : (*next)->compile();
+  }
+
+  virtual Status run(const Step& step) = 0;
+  // Follows the last step, if all went well.
+  virtual void finish() {}
+
+ protected:
+  void set_plan(std::int64_t tiles, std::int64_t steps_per_tile, bool small) {
+    tiles_ = tiles;
+    steps_ = steps_per_tile;
+    small_ = small;
+  }
+
+  // Keeps the kernel for as long as the job lasts, and has it compiled before the first step.
+  const Kernel* use(const std::shared_ptr<Kernel>& kernel) {
+    if (std::ranges::find(kernels_, kernel) == kernels_.end()) kernels_.push_back(kernel);
+    return kernel.get();
+  }
+
+ private:
+  std::int64_t tiles_ = 1;
+  std::int64_t steps_ = 1;
+  bool small_ = false;
+  absl::InlinedVector<std::shared_ptr<Kernel>, 3> kernels_;
+};
+
+}  // namespace opchain::daemon

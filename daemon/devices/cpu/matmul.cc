@@ -1,0 +1,241 @@
+// matmul: tiles of the output, each summed over stretches of the inner dimension in order.
+#include <cstdlib>
+
+#include "core/ops/axes.h"
+#include "core/ops/promotion.h"
+#include "daemon/devices/cpu/blas.h"
+#include "daemon/devices/cpu/jobs.h"
+#include "daemon/devices/cpu/nest.h"
+
+namespace opchain::daemon {
+namespace {
+
+// A library repacks its operands on every call, so smaller tiles than these cost speed.
+constexpr std::int64_t kTileSide = 512;
+constexpr std::int64_t kTileOutputs = kTileSide * kTileSide;
+constexpr std::int64_t kMaxTileSide = 8192;
+// A step's bounds: float32 multiplications, elements read in place, and elements converted.
+constexpr std::int64_t kStepProducts = std::int64_t{1} << 28;
+constexpr std::int64_t kStepReads = std::int64_t{1} << 23;
+constexpr std::int64_t kStepConversions = std::int64_t{1} << 19;
+// So many float32 multiplications are one unit of work.
+constexpr std::int64_t kProductsPerWork = 16;
+
+// The dtype that products are summed in. Integers wrap, so any width that is enough will do; a sum
+// of bools must not wrap to 0.
+DType working_dtype(DType dtype) {
+  if (kind_of(dtype) == Kind::kReal) return is_half(dtype) ? DType::kFloat32 : dtype;
+  return item_size(dtype) == 8 || dtype == DType::kBool ? DType::kInt64 : DType::kInt32;
+}
+
+bool same_bits(DType dtype, DType working) {
+  return kind_of(dtype) == kind_of(working) && item_size(dtype) == item_size(working);
+}
+
+// The time of a multiplication, against one in float32.
+std::int64_t slowdown(DType working) {
+  if (kind_of(working) == Kind::kInteger) return 32;
+  return working == DType::kFloat64 ? 4 : 1;
+}
+
+// The length that cuts `extent` into the fewest pieces of about `most`, evenly and on whole
+// vectors.
+std::int64_t cut(std::int64_t extent, std::int64_t most) {
+  return std::min(extent, 16 * ceil_div(extent, 16 * ceil_div(extent, most)));
+}
+
+// One of the three matrices, at the first position of the batch.
+struct Side {
+  std::byte* data;
+  DType dtype;
+  std::int64_t row_stride;  // In bytes.
+  std::int64_t column_stride;
+
+  // How a library sees it: see Matrix.
+  bool transposed = false;
+  std::int64_t stride = 0;
+  // Set if it can't see it in place. Copies a block into scratch memory, or the output out of it.
+  const Kernel* convert = nullptr;
+
+  std::int64_t outer_stride() const { return transposed ? column_stride : row_stride; }
+  std::int64_t inner_stride() const { return transposed ? row_stride : column_stride; }
+  std::byte* at(std::int64_t offset, std::int64_t row, std::int64_t column) const {
+    return data + offset + (row * row_stride) + (column * column_stride);
+  }
+
+  // Chooses `transposed` and `stride`. False if the matrix must be converted.
+  bool lay_out(std::int64_t rows, std::int64_t columns, DType working) {
+    const std::int64_t item = item_bytes(dtype);
+    if (rows == 1 || columns == 1) {
+      transposed = rows == 1 ? columns > 1 && column_stride != item : row_stride == item;
+    } else {
+      transposed = column_stride != item && std::abs(row_stride) < std::abs(column_stride);
+    }
+    const std::int64_t inner = transposed ? rows : columns;
+    const std::int64_t outer = transposed ? columns : rows;
+    stride = outer == 1 ? inner : outer_stride() / item;
+    return same_bits(dtype, working) && (inner == 1 || inner_stride() == item) && stride >= inner &&
+           stride <= Blas::kMaxStride;
+  }
+};
+
+// A vector is a row on the left, and a column on the right.
+Side input_side(const TensorView& view, bool left) {
+  const std::size_t rank = view.shape.size();
+  const std::int64_t last = byte_stride(view, rank - 1);
+  if (rank > 1) return {view.data, view.dtype, byte_stride(view, rank - 2), last};
+  return {view.data, view.dtype, left ? 0 : last, left ? last : 0};
+}
+
+// The stride along an axis of the broadcast batch, which has `rank` axes.
+std::int64_t batch_stride(const TensorView& view, std::size_t axis, std::size_t rank) {
+  return broadcast_stride(view, axis, rank + 2) * item_bytes(view.dtype);
+}
+
+class MatmulJob final : public Job {
+ public:
+  MatmulJob(const Call& call, KernelFinder& kernels, Blas& blas)
+      : blas_(blas),
+        working_(working_dtype(call.compute)),
+        a_(input_side(*call.inputs[0], true)),
+        b_(input_side(*call.inputs[1], false)) {
+    read_shapes(*call.inputs[0], *call.inputs[1], call.output);
+    const auto converter = [&](const Side& side) {
+      return use(
+          kernels.find(cast_op({side.dtype, classify(side.inner_stride(), side.dtype)}, working_)));
+    };
+    if (!a_.lay_out(m_, k_, working_)) a_.convert = converter(a_);
+    if (!b_.lay_out(k_, n_, working_)) b_.convert = converter(b_);
+    if (!same_bits(c_.dtype, working_) || n_ > Blas::kMaxStride) {
+      c_.convert = use(kernels.find(cast_op({working_}, c_.dtype)));
+    }
+    plan_tiles();
+  }
+
+  bool ready() const override { return Job::ready() && (!needs_onednn() || blas_.ready()); }
+
+  Status prepare() override {
+    if (!Job::ready()) return Job::prepare();
+    blas_.prepare();
+    return {};
+  }
+
+  Status run(const Step& step) override {
+    const std::int64_t across = ceil_div(n_, tile_n_);
+    const std::int64_t down = ceil_div(m_, tile_m_);
+    const std::int64_t row = step.tile % down * tile_m_;
+    const std::int64_t column = step.tile / down % across * tile_n_;
+    const std::int64_t inner = step.number * tile_k_;
+    const std::int64_t m = std::min(tile_m_, m_ - row);
+    const std::int64_t n = std::min(tile_n_, n_ - column);
+    const std::int64_t k = std::min(tile_k_, k_ - inner);
+
+    const std::int64_t a_bytes = room(a_, m * k);
+    const std::int64_t b_bytes = room(b_, k * n);
+    const bool carried = steps_per_tile() > 1;
+    std::byte* scratch = step.scratch.reserve(a_bytes + b_bytes + (carried ? 0 : room(c_, m * n)));
+    std::byte* sums = carried ? step.carry.reserve(room(c_, m * n)) : scratch + a_bytes + b_bytes;
+
+    const std::int64_t first = step.tile / down / across * batch_per_tile_;
+    const std::int64_t end = std::min(batch_.size(), first + batch_per_tile_);
+    for (std::int64_t position = first; position < end; ++position) {
+      const Offsets offsets = batch_.offsets(position);
+      const Matrix a = block(a_, a_.at(offsets[0], row, inner), m, k, scratch);
+      const Matrix b = block(b_, b_.at(offsets[1], inner, column), k, n, scratch + a_bytes);
+      std::byte* out = c_.at(offsets[2], row, column);
+      const Matrix c = c_.convert != nullptr ? Matrix{sums, n} : Matrix{out, n_};
+      if (!blas_.multiply({working_, m, n, k, a, b, c, inner > 0})) {
+        return failure(ErrorCode::kOutOfMemory, "the system refused scratch memory");
+      }
+      if (c_.convert != nullptr && inner + k == k_) {
+        const Operand operands[] = {{sums, n * item_bytes(working_), 0}, {out, c_.row_stride, 0}};
+        (*c_.convert)(operands, m, n);
+      }
+    }
+    return {};
+  }
+
+ private:
+  void read_shapes(const TensorView& a, const TensorView& b, const TensorView& output) {
+    m_ = a.shape.size() > 1 ? a.shape[a.shape.size() - 2] : 1;
+    n_ = b.shape.size() > 1 ? b.shape.back() : 1;
+    k_ = a.shape.back();
+    c_ = {output.data, output.dtype, n_ * item_bytes(output.dtype), item_bytes(output.dtype)};
+    const std::size_t rank = std::max<std::size_t>({a.shape.size(), b.shape.size(), 2}) - 2;
+    for (std::size_t axis = 0; axis < rank; ++axis) {
+      batch_.append(
+          {output.shape[axis],
+           {batch_stride(a, axis, rank), batch_stride(b, axis, rank), byte_stride(output, axis)}});
+    }
+    // A batch of matrices that meet the same right side is one taller matrix.
+    if (batch_.axes().empty()) return;
+    const Axis last = batch_.axes().back();
+    if (m_ == 1) a_.row_stride = last.strides[0];
+    if (continues(last, {m_, {a_.row_stride, 0, c_.row_stride}}))
+      m_ *= batch_.remove_innermost().extent;
+  }
+
+  void plan_tiles() {
+    const auto side_beside = [](std::int64_t other) {
+      return std::clamp(kTileOutputs / other, kTileSide, kMaxTileSide);
+    };
+    tile_m_ = cut(m_, side_beside(n_));
+    tile_n_ = cut(n_, side_beside(tile_m_));
+    const std::int64_t products = tile_m_ * tile_n_ * slowdown(working_);
+    const std::int64_t converted = (a_.convert ? tile_m_ : 0) + (b_.convert ? tile_n_ : 0);
+    tile_k_ = cut(k_, std::min({kStepProducts / products, kStepReads / (tile_m_ + tile_n_),
+                                kStepConversions / std::max<std::int64_t>(converted, 1)}));
+
+    const std::int64_t tiles = ceil_div(m_, tile_m_) * ceil_div(n_, tile_n_);
+    const std::int64_t steps = ceil_div(k_, tile_k_);
+    const std::int64_t work = (products * tile_k_ / kProductsPerWork) +
+                              ((tile_m_ + tile_n_) * tile_k_) + (8 * kRowOverhead);
+    const bool whole = tiles == 1 && steps == 1;
+    batch_per_tile_ = whole ? ceil_div(kStepWork, work) : 1;
+    set_plan(tiles * ceil_div(batch_.size(), batch_per_tile_), steps,
+             whole && batch_.size() <= kInlineWork / work);
+  }
+
+  bool needs_onednn() const {
+    return working_ == DType::kFloat32 && tile_m_ * tile_n_ * tile_k_ > Blas::kMaxTinyProduct;
+  }
+
+  // The scratch bytes for so many elements of a side.
+  std::int64_t room(const Side& side, std::int64_t elements) const {
+    if (side.convert == nullptr) return 0;
+    return kCacheLine * ceil_div(elements * item_bytes(working_), kCacheLine);
+  }
+
+  Matrix block(const Side& side, std::byte* data, std::int64_t rows, std::int64_t columns,
+               std::byte* scratch) const {
+    if (side.convert == nullptr) return {data, side.stride, side.transposed};
+    if (side.transposed) std::swap(rows, columns);
+    const Operand operands[] = {{data, side.outer_stride(), side.inner_stride()},
+                                {scratch, columns * item_bytes(working_), 0}};
+    (*side.convert)(operands, rows, columns);
+    return {scratch, columns, side.transposed};
+  }
+
+  Blas& blas_;
+  const DType working_;
+  Side a_;
+  Side b_;
+  Side c_ = {};
+  Nest batch_;
+  std::int64_t m_ = 0;
+  std::int64_t n_ = 0;
+  std::int64_t k_ = 0;
+  std::int64_t tile_m_ = 0;
+  std::int64_t tile_n_ = 0;
+  std::int64_t tile_k_ = 0;
+  std::int64_t batch_per_tile_ = 1;
+};
+
+}  // namespace
+
+std::unique_ptr<Job> make_matmul_job(const Call& call, KernelFinder& kernels, Blas& blas) {
+  if (call.inputs[0]->shape.back() == 0) return make_fill_job(call.output, 0);
+  return std::make_unique<MatmulJob>(call, kernels, blas);
+}
+
+}  // namespace opchain::daemon

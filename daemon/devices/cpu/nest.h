@@ -1,0 +1,65 @@
+// Nested loops over several strided arrays at once.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "core/tensor_view.h"
+
+namespace opchain::daemon {
+
+// In bytes, for each array. Unused entries are 0.
+using Offsets = std::array<std::int64_t, 4>;
+
+struct Axis {
+  std::int64_t extent = 1;
+  Offsets strides = {};
+};
+
+// An axis shorter than this isn't worth a vector loop of its own.
+inline constexpr std::int64_t kShortAxis = 8;
+
+// A call or a row of a kernel costs about as much as this many elements.
+inline constexpr std::int64_t kRowOverhead = 16;
+
+inline std::int64_t item_bytes(DType dtype) { return static_cast<std::int64_t>(item_size(dtype)); }
+
+inline std::int64_t byte_stride(const TensorView& view, std::size_t axis) {
+  return view.strides[axis] * item_bytes(view.dtype);
+}
+
+// Whether `outer` carries on where `inner` ends, in every array.
+bool continues(const Axis& outer, const Axis& inner);
+
+// The axes run from outermost to innermost, and none is empty.
+class Nest {
+ public:
+  // Adds an innermost axis, merged with the one before if possible. An extent of 1 is dropped.
+  void append(const Axis& axis);
+  // An axis of extent 1 if there is none at `index`.
+  Axis remove(std::size_t index);
+  Axis remove_innermost() { return remove(axes_.size() - 1); }
+  // Removes the axis that is best for an inner loop over `array`: of those that aren't short, the
+  // one with the least stride; failing that, the longest.
+  Axis remove_tightest(std::size_t array);
+
+  std::span<const Axis> axes() const { return axes_; }
+  std::int64_t size() const;
+
+  // Of the element at a row-major position.
+  Offsets offsets(std::int64_t position) const {
+    Offsets sum = {};
+    for (std::size_t i = axes_.size(); i-- > 0;) {
+      const std::int64_t index = i == 0 ? position : position % axes_[i].extent;
+      if (i > 0) position /= axes_[i].extent;
+      for (std::size_t array = 0; array < sum.size(); ++array)
+        sum[array] += index * axes_[i].strides[array];
+    }
+    return sum;
+  }
+
+ private:
+  absl::InlinedVector<Axis, 4> axes_;
+};
+
+}  // namespace opchain::daemon

@@ -1,0 +1,203 @@
+// Reductions: generated kernels fold blocks into accumulators, as a ReductionPlan lays out.
+#include <cstring>
+#include <limits>
+
+#include "core/ops/promotion.h"
+#include "daemon/devices/cpu/jobs.h"
+#include "daemon/devices/cpu/reduction_plan.h"
+
+namespace opchain::daemon {
+namespace {
+
+constexpr std::int64_t kPositionBytes = sizeof(std::int64_t);
+
+Fold fold_of(std::string_view name) {
+  if (name == "sum" || name == "mean") return Fold::kSum;
+  if (name == "min") return Fold::kMin;
+  if (name == "max") return Fold::kMax;
+  if (name == "argmin") return Fold::kArgMin;
+  check_invariant(name == "argmax", "the CPU device has every reduction");
+  return Fold::kArgMax;
+}
+
+// Every float is summed in float64, which keeps up with memory and needs no compensation.
+DType accumulator_dtype(Fold fold, DType compute) {
+  if (fold == Fold::kSum) return kind_of(compute) == Kind::kReal ? DType::kFloat64 : DType::kInt64;
+  if (compute == DType::kBool) return DType::kUInt8;
+  return is_half(compute) ? DType::kFloat32 : compute;
+}
+
+// Conversion saturates, so the infinities serve for integers too.
+double identity(Fold fold) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  if (fold == Fold::kSum) return 0;
+  return prefers_less(fold) ? kInfinity : -kInfinity;
+}
+
+// For one strip.
+struct Accumulators {
+  std::byte* values;
+  std::int64_t* positions;
+};
+
+struct Strip {
+  std::byte* input;
+  std::byte* output;
+  std::int64_t length;
+};
+
+class ReductionJob final : public Job {
+ public:
+  ReductionJob(const Call& call, KernelFinder& kernels)
+      : input_(*call.inputs[0]),
+        output_(call.output),
+        fold_(fold_of(call.op.name)),
+        dtype_(accumulator_dtype(fold_, call.compute)),
+        plan_(input_, *resolve_axes(call.attributes.axes, input_.shape.size()), output_.dtype,
+              fold_),
+        mean_(call.op.name == "mean"),
+        count_(static_cast<double>(plan_.other_folded.size() * plan_.folded.extent)) {
+    const Axis& row = plan_.rows_are_folded ? plan_.folded : plan_.kept;
+    SingleOp fold = cast_op({input_.dtype, classify(row.strides[0], input_.dtype)}, dtype_,
+                            {plan_.rows_are_folded ? Stride::kUniform : Stride::kDense, fold_});
+    fold.compute = call.compute;
+    fold_kernel_ = use(kernels.find(fold));
+    store_kernel_ = use(kernels.find(store_op()));
+    if (plan_.parts > 1) {
+      merge_kernel_ = use(kernels.find(cast_op({dtype_}, dtype_, {Stride::kDense, fold_})));
+      // One more than the parts need, to merge into.
+      partials_ = partials_storage_.reserve(((plan_.strips * plan_.parts) + 1) * strip_bytes());
+    }
+    set_plan(ceil_div(plan_.strips, plan_.strips_per_tile) * plan_.parts, plan_.steps_per_part,
+             plan_.small);
+  }
+
+  Status run(const Step& step) override {
+    const std::int64_t part = step.tile % plan_.parts;
+    const std::int64_t first_block =
+        ((part * plan_.steps_per_part) + step.number) * plan_.blocks_per_step;
+    const std::int64_t end_block = std::min(plan_.blocks, first_block + plan_.blocks_per_step);
+    Buffer& own = plan_.steps_per_part > 1 ? step.carry : step.scratch;
+    const Accumulators sums =
+        plan_.parts > 1 ? partial(step.tile) : accumulators(own.reserve(strip_bytes()));
+
+    const std::int64_t first = step.tile / plan_.parts * plan_.strips_per_tile;
+    for (std::int64_t i = first; i < std::min(plan_.strips, first + plan_.strips_per_tile); ++i) {
+      const Strip strip = strip_at(i);
+      if (step.number == 0) reset(sums, strip);
+      for (std::int64_t block = first_block; block < end_block; ++block)
+        fold_block(strip, block, sums);
+      if (plan_.parts == 1 && step.number + 1 == plan_.steps_per_part) store(sums, strip);
+    }
+    return {};
+  }
+
+  // Merges each strip's parts, in order.
+  void finish() override {
+    if (plan_.parts == 1) return;
+    const Accumulators total = partial(plan_.strips * plan_.parts);
+    for (std::int64_t i = 0; i < plan_.strips; ++i) {
+      const Strip strip = strip_at(i);
+      reset(total, strip);
+      const Operand operands[] = {{partial(i * plan_.parts).values, strip_bytes(), 0},
+                                  {total.values, 0, 0},
+                                  {reinterpret_cast<std::byte*>(total.positions), 0, 0}};
+      (*merge_kernel_)(operands, plan_.parts, strip.length);
+      if (finds_position(fold_)) {
+        // The kernel found which part won, and that part knows where.
+        for (std::int64_t at = 0; at < strip.length; ++at) {
+          total.positions[at] = partial((i * plan_.parts) + total.positions[at]).positions[at];
+        }
+      }
+      store(total, strip);
+    }
+  }
+
+ private:
+  SingleOp store_op() const {
+    const bool dense = plan_.kept.extent == 1 || plan_.kept.strides[1] == item_bytes(output_.dtype);
+    const Sink sink{dense ? Stride::kDense : Stride::kOther};
+    if (mean_)
+      return {
+          find_op("divide"), dtype_, output_.dtype, sink, {{{dtype_}, {dtype_, Stride::kUniform}}}};
+    return cast_op({finds_position(fold_) ? DType::kInt64 : dtype_}, output_.dtype, sink);
+  }
+
+  // Room for values of any dtype, and then as much for positions.
+  std::int64_t strip_bytes() const { return 2 * kPositionBytes * plan_.strip_length; }
+  Accumulators accumulators(std::byte* memory) const {
+    return {memory, reinterpret_cast<std::int64_t*>(memory) + plan_.strip_length};
+  }
+  Accumulators partial(std::int64_t tile) const {
+    return accumulators(partials_ + (tile * strip_bytes()));
+  }
+
+  Strip strip_at(std::int64_t index) const {
+    const std::int64_t across = ceil_div(plan_.kept.extent, plan_.strip_length);
+    const std::int64_t start = index % across * plan_.strip_length;
+    const Offsets outer = plan_.other_kept.offsets(index / across);
+    return {input_.data + outer[0] + (start * plan_.kept.strides[0]),
+            output_.data + outer[1] + (start * plan_.kept.strides[1]),
+            std::min(plan_.strip_length, plan_.kept.extent - start)};
+  }
+
+  void reset(const Accumulators& sums, const Strip& strip) const {
+    fill(sums.values, dtype_, strip.length, identity(fold_));
+    if (finds_position(fold_)) std::memset(sums.positions, 0, strip.length * kPositionBytes);
+  }
+
+  void fold_block(const Strip& strip, std::int64_t block, const Accumulators& sums) const {
+    const std::int64_t along = ceil_div(plan_.folded.extent, plan_.block_length);
+    const std::int64_t start = block % along * plan_.block_length;
+    const std::int64_t length = std::min(plan_.block_length, plan_.folded.extent - start);
+    const std::int64_t position = (block / along * plan_.folded.extent) + start;
+    const std::int64_t kept = plan_.kept.strides[0];
+    const std::int64_t folded = plan_.folded.strides[0];
+    std::byte* input =
+        strip.input + plan_.other_folded.offsets(block / along)[0] + (start * folded);
+    auto* positions = reinterpret_cast<std::byte*>(sums.positions);
+    if (plan_.rows_are_folded) {
+      const Operand operands[] = {{input, kept, folded},
+                                  {sums.values, item_bytes(dtype_), 0},
+                                  {positions, kPositionBytes, 0}};
+      (*fold_kernel_)(operands, strip.length, length, position);
+    } else {
+      const Operand operands[] = {{input, folded, kept}, {sums.values, 0, 0}, {positions, 0, 0}};
+      (*fold_kernel_)(operands, length, strip.length, position);
+    }
+  }
+
+  void store(const Accumulators& sums, const Strip& strip) {
+    std::byte* from =
+        finds_position(fold_) ? reinterpret_cast<std::byte*>(sums.positions) : sums.values;
+    const Operand output{strip.output, 0, plan_.kept.strides[1]};
+    const Operand count{reinterpret_cast<std::byte*>(&count_), 0, 0};
+    const Operand operands[] = {{from, 0, 0}, mean_ ? count : output, output};
+    (*store_kernel_)(operands, 1, strip.length);
+  }
+
+  const TensorView& input_;
+  const TensorView& output_;
+  const Fold fold_;
+  const DType dtype_;  // Of the accumulators.
+  const ReductionPlan plan_;
+  const bool mean_;
+  double count_;
+
+  const Kernel* fold_kernel_;
+  const Kernel* store_kernel_;
+  // These are for a plan with several parts.
+  const Kernel* merge_kernel_ = nullptr;
+  Buffer partials_storage_;
+  std::byte* partials_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Job> make_reduction_job(const Call& call, KernelFinder& kernels) {
+  if (call.inputs[0]->size() > 0) return std::make_unique<ReductionJob>(call, kernels);
+  return make_fill_job(call.output,
+                       call.op.name == "mean" ? std::numeric_limits<double>::quiet_NaN() : 0.0);
+}
+
+}  // namespace opchain::daemon

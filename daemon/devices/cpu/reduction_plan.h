@@ -1,0 +1,41 @@
+// How a reduction is cut up. That fixes the order of its additions, so the plan is a function of
+// the input's shape and strides alone.
+#pragma once
+
+#include "core/ops/axes.h"
+#include "daemon/compiler/kernel_spec.h"
+#include "daemon/devices/cpu/nest.h"
+
+namespace opchain::daemon {
+
+// A kernel sees two axes: one that is kept and one that is folded.
+//
+//   strip  Neighbouring outputs along the kept axis, which are accumulated together.
+//   block  A strip's inputs for a stretch of the folded axis: one kernel call.
+//   part   A run of blocks with accumulators of its own, so that threads can share a strip.
+//
+// Array 0 of each axis is the input, and array 1 the output.
+struct ReductionPlan {
+  // The input isn't empty.
+  ReductionPlan(const TensorView& input, const AxisSet& axes, DType output, Fold fold);
+
+  Axis kept;
+  Axis folded;
+  Nest other_kept;
+  Nest other_folded;
+  // Whether a kernel's rows run along the folded axis rather than the kept one.
+  bool rows_are_folded;
+
+  std::int64_t strip_length;
+  std::int64_t block_length;
+  std::int64_t strips;
+  std::int64_t blocks;  // Of each strip.
+
+  std::int64_t blocks_per_step;
+  std::int64_t steps_per_part;
+  std::int64_t parts;
+  std::int64_t strips_per_tile;  // More than 1 only if a strip takes a single step.
+  bool small;
+};
+
+}  // namespace opchain::daemon

@@ -1,0 +1,87 @@
+#include "daemon/devices/cpu/sweep.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "daemon/devices/cpu/job.h"
+
+namespace opchain::daemon {
+namespace {
+
+// A block of a transposed array touches one cache line per column, and uses each for several rows.
+constexpr std::int64_t kTransposedColumns = 128;
+
+}  // namespace
+
+Status division_by_zero() { return failure(ErrorCode::kFailed, "integer division by zero"); }
+
+Sweep::Sweep(Nest nest, const Arrays& arrays, SingleOp& single)
+    : outer_(std::move(nest)), columns_(outer_.remove_innermost()), arrays_(arrays) {
+  const std::size_t output = single.op->arity;
+  const auto input_class = [&](std::size_t i) {
+    return classify(columns_.strides[i], single.inputs[i].dtype);
+  };
+  std::size_t strided = 0;
+  while (strided < output && input_class(strided) != Stride::kOther) ++strided;
+
+  rows_ = outer_.remove_tightest(strided);
+  if (strided < output) {
+    if (columns_.extent < kShortAxis && rows_.extent > columns_.extent) {
+      std::swap(rows_, columns_);
+    } else {
+      transposes_ = rows_.extent > 1 &&
+                    std::abs(rows_.strides[strided]) < std::abs(columns_.strides[strided]);
+    }
+  }
+  for (std::size_t i = 0; i < output; ++i) single.inputs[i].stride = input_class(i);
+  const bool dense = columns_.extent == 1 || columns_.strides[output] == item_bytes(single.dtype);
+  single.sink.stride = dense ? Stride::kDense : Stride::kOther;
+}
+
+void Sweep::bind(const Kernel& kernel) {
+  kernel_ = &kernel;
+  const std::int64_t elements = std::min(outer_.size() * rows_.extent, kStepWork) *
+                                std::clamp(columns_.extent, kRowOverhead, kStepWork);
+  work_ = elements * kernel.cost();
+  block_rows_ = rows_.extent;
+  block_columns_ = columns_.extent;
+  blocks_ = blocks_per_tile_ = outer_.size();
+  if (work_ <= kInlineWork) return;
+
+  // A multiple of every vector width, so that only a row's last block has a tail.
+  const std::int64_t budget = 64 * ceil_div(kStepWork, 64 * kernel.cost());
+  // Short rows that write a strided output share its cache lines, so they belong in one block.
+  const std::int64_t width =
+      rows_.extent < kShortAxis ? 64 * ceil_div(budget, 64 * rows_.extent) : budget;
+  block_columns_ = std::min(columns_.extent, transposes_ ? kTransposedColumns : width);
+  const std::int64_t row = std::max(block_columns_, kRowOverhead);
+  block_rows_ = std::min(rows_.extent, ceil_div(budget, row));
+  blocks_ *= ceil_div(rows_.extent, block_rows_) * ceil_div(columns_.extent, block_columns_);
+  blocks_per_tile_ = std::max<std::int64_t>(budget / (block_rows_ * row), 1);
+}
+
+std::int64_t Sweep::tiles() const { return ceil_div(blocks_, blocks_per_tile_); }
+
+Status Sweep::run(std::int64_t tile) const {
+  const std::int64_t across = ceil_div(columns_.extent, block_columns_);
+  const std::int64_t down = ceil_div(rows_.extent, block_rows_);
+  const std::int64_t end = std::min(blocks_, (tile + 1) * blocks_per_tile_);
+  for (std::int64_t block = tile * blocks_per_tile_; block < end; ++block) {
+    const std::int64_t column = block % across * block_columns_;
+    const std::int64_t row = block / across % down * block_rows_;
+    const Offsets outer = outer_.offsets(block / across / down);
+    std::array<Operand, std::tuple_size_v<Arrays>> operands;
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      const std::int64_t offset =
+          outer[i] + (row * rows_.strides[i]) + (column * columns_.strides[i]);
+      operands[i] = {arrays_[i] + offset, rows_.strides[i], columns_.strides[i]};
+    }
+    if ((*kernel_)(operands.data(), std::min(block_rows_, rows_.extent - row),
+                   std::min(block_columns_, columns_.extent - column))) {
+      return division_by_zero();
+    }
+  }
+  return {};
+}
+
+}  // namespace opchain::daemon

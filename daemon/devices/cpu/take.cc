@@ -1,0 +1,155 @@
+// take: the output is a list of slices, one for each outer position and each index.
+#include <cstring>
+#include <utility>
+
+#include "core/dispatch.h"
+#include "core/ops/axes.h"
+#include "daemon/devices/cpu/jobs.h"
+#include "daemon/devices/cpu/nest.h"
+
+namespace opchain::daemon {
+namespace {
+
+// Indices are checked and turned into offsets so many at a time.
+constexpr std::int64_t kIndexBatch = 2048;
+// The work of fetching a slice from wherever it is, beyond that of its elements.
+constexpr std::int64_t kSliceCost = 8;
+
+template <std::size_t kBytes>
+void gather(const std::byte* in, std::span<const std::int64_t> offsets, std::byte* out) {
+  for (const std::int64_t offset : offsets) {
+    std::memcpy(out, in + offset, kBytes);
+    out += kBytes;
+  }
+}
+
+class TakeJob final : public Job {
+ public:
+  explicit TakeJob(const Call& call)
+      : indices_(*call.inputs[1]), index_count_(indices_.size()), output_(call.output.data) {
+    const TensorView& x = *call.inputs[0];
+    axis_ = call.attributes.axes ? *resolve_only_axis(call.attributes.axes, x.shape.size()) : 0;
+    along_ = {x.shape[axis_], {byte_stride(x, axis_)}};
+    for (std::size_t axis = 0; axis < axis_; ++axis)
+      outer_.append({x.shape[axis], {byte_stride(x, axis)}});
+    slice_ = {{x.dtype, Dims(x.shape.begin() + axis_ + 1, x.shape.end())},
+              Dims(x.strides.begin() + axis_ + 1, x.strides.end()),
+              x.data};
+    slice_size_ = slice_.size();
+    slice_dense_ = slice_.dense();
+
+    const std::int64_t cost = slice_dense_ ? ceil_div(item_bytes(x.dtype), 4) : kSliceCost;
+    piece_size_ = std::min(slice_size_, kStepWork / cost);
+    pieces_ = ceil_div(slice_size_, piece_size_);
+    const std::int64_t piece_work = kSliceCost + (piece_size_ * cost);
+    slices_ = outer_.size() * index_count_;
+    slices_per_tile_ = ceil_div(kStepWork, piece_work);
+    set_plan(ceil_div(slices_, slices_per_tile_) * pieces_, 1, slices_ <= kInlineWork / piece_work);
+  }
+
+  Status run(const Step& step) override {
+    const std::int64_t from = step.tile % pieces_ * piece_size_;
+    std::int64_t slice = step.tile / pieces_ * slices_per_tile_;
+    const std::int64_t end = std::min(slices_, slice + slices_per_tile_);
+    std::int64_t outer = slice / index_count_;
+    std::int64_t index = slice % index_count_;
+
+    std::array<std::int64_t, kIndexBatch> storage;
+    std::span<std::int64_t> offsets;
+    std::int64_t resolved = -1;
+    while (slice < end) {
+      const std::int64_t count = std::min({kIndexBatch, index_count_ - index, end - slice});
+      if (index != resolved || count != std::ssize(offsets)) {
+        offsets = std::span(storage).first(count);
+        OPCHAIN_RETURN_IF_FAILED(resolve(index, offsets));
+        resolved = index;
+      }
+      copy(slice_.data + outer_.offsets(outer)[0], offsets, from,
+           output_ + (((slice * slice_size_) + from) * item_bytes(slice_.dtype)));
+      slice += count;
+      index += count;
+      if (index == index_count_) {
+        index = 0;
+        ++outer;
+      }
+    }
+    return {};
+  }
+
+ private:
+  Status resolve(std::int64_t first, std::span<std::int64_t> offsets) const {
+    return dispatch(indices_.dtype, [&]<class T>(std::type_identity<T>) -> Status {
+      if constexpr (std::integral<T> && !std::same_as<T, bool>) {
+        std::array<T, kIndexBatch> given;
+        copy_elements(indices_, first, std::ssize(offsets),
+                      reinterpret_cast<std::byte*>(given.data()));
+        const std::int64_t extent = along_.extent;
+        const std::int64_t stride = along_.strides[0];
+        for (std::size_t i = 0; i < offsets.size(); ++i) {
+          if (std::cmp_less(given[i], -extent) || std::cmp_greater_equal(given[i], extent)) {
+            return out_of_range(std::to_string(given[i]));
+          }
+          const std::int64_t index = +given[i];
+          offsets[i] = (index < 0 ? index + extent : index) * stride;
+        }
+      }
+      return {};
+    });
+  }
+
+  Status out_of_range(const std::string& index) const {
+    return failure(ErrorCode::kFailed, "index {} is out of range for axis {} of size {}", index,
+                   axis_, along_.extent);
+  }
+
+  // Copies one piece, which starts at element `from`, of the slice at each offset.
+  void copy(std::byte* in, std::span<const std::int64_t> offsets, std::int64_t from,
+            std::byte* out) const {
+    const std::int64_t item = item_bytes(slice_.dtype);
+    const std::int64_t bytes = slice_size_ * item;
+    const std::int64_t count = std::min(piece_size_, slice_size_ - from);
+    if (!slice_dense_) {
+      TensorView view = slice_;
+      for (const std::int64_t offset : offsets) {
+        view.data = in + offset;
+        copy_elements(view, from, count, std::exchange(out, out + bytes));
+      }
+      return;
+    }
+    // clang-format off
+    switch (bytes) {
+      case 1: return gather<1>(in, offsets, out);
+      case 2: return gather<2>(in, offsets, out);
+      case 4: return gather<4>(in, offsets, out);
+      case 8: return gather<8>(in, offsets, out);
+      default: break;
+    }
+    // clang-format on
+    for (const std::int64_t offset : offsets) {
+      std::memcpy(std::exchange(out, out + bytes), in + offset + (from * item), count * item);
+    }
+  }
+
+  const TensorView& indices_;
+  std::int64_t index_count_;
+  std::byte* output_;
+
+  std::size_t axis_;
+  Axis along_;
+  Nest outer_;
+  TensorView slice_;  // The first one.
+  std::int64_t slice_size_;
+  bool slice_dense_;
+
+  // A tile is several whole slices, or one piece of a long one.
+  std::int64_t slices_;
+  std::int64_t slices_per_tile_;
+  std::int64_t pieces_;
+  std::int64_t piece_size_;
+};
+
+}  // namespace
+
+std::unique_ptr<Job> make_take_job(const Call& call) { return std::make_unique<TakeJob>(call); }
+
+}  // namespace opchain::daemon

@@ -1,0 +1,48 @@
+// The threads that run large ops.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "daemon/devices/cpu/job.h"
+#include "daemon/devices/device.h"
+
+namespace opchain::daemon {
+
+// Takes one step from each running job in turn, so a job waits for others' steps and never for
+// their end. Threads without work sleep.
+class ThreadPool {
+ public:
+  explicit ThreadPool(std::size_t threads);
+  // Jobs that haven't ended fail as cancelled.
+  ~ThreadPool();
+
+  // Thread-safe, and never waits for a job. `done` is signalled from a pool thread once the job has
+  // been destroyed. If several tiles fail, the status is that of the first.
+  void submit(std::unique_ptr<Job> job, const std::atomic<bool>& abandoned, Event& done);
+
+ private:
+  struct Progress;
+  struct Turn;
+
+  void stop();
+  void work();
+  // These need the mutex.
+  Turn take_turn(Progress& progress);
+  void end_turn(Progress& progress, Turn turn, Status status);
+  void enqueue(std::shared_ptr<Progress> progress);
+
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  // The jobs with a turn that nobody has taken.
+  std::deque<std::shared_ptr<Progress>> waiting_;
+  std::atomic<bool> stopping_ = false;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace opchain::daemon
