@@ -85,7 +85,8 @@ class GrpcServer final : public Server {
     on_loop([&] { stop_serving(); });
     wait_until(grace, [&] {
       return std::ranges::all_of(frontend_->endpoints, [](const auto& entry) {
-        return entry.second->session()->queued_ops() == 0 && entry.second->fetches().empty();
+        const Session& session = *entry.second->session();
+        return session.queued_ops() == 0 && !session.objects().oldest_export() && entry.second->fetches().empty();
       });
     });
   }

@@ -1,0 +1,23 @@
+add_executable(doomed_client doomed_client.cc)
+target_link_libraries(doomed_client PRIVATE opchain::client)
+set_target_properties(doomed_client PROPERTIES RUNTIME_OUTPUT_DIRECTORY
+                                               ${PROJECT_BINARY_DIR}/tests/bin)
+
+opchain_test(
+  cluster_test
+  SOURCES connection_test.cc
+          failure_test.cc
+          files_test.cc
+          membership_test.cc
+          memory_test.cc
+          model_test.cc
+          protocol_test.cc
+          random_program.cc
+          scope_test.cc
+          tensor_test.cc
+  LIBRARIES opchain_test_cluster)
+target_compile_definitions(
+  cluster_test
+  PRIVATE OPCHAIN_CTL="$<TARGET_FILE:opchainctl>" OPCHAIN_DAEMON="$<TARGET_FILE:opchaind>"
+          OPCHAIN_DOOMED_CLIENT="$<TARGET_FILE:doomed_client>")
+add_dependencies(cluster_test doomed_client opchainctl)

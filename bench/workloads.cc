@@ -1,0 +1,99 @@
+// Small ops through the public client, and the worker at rest.
+#include <opchain/opchain.h>
+
+#include <ctime>
+#include <fstream>
+#include <thread>
+
+#include "bench/measure.h"
+
+namespace opchain::bench {
+namespace {
+
+constexpr std::int64_t kElements = 16;
+
+// The one worker that this thread has launched.
+pid_t worker_pid() {
+  pid_t pid = 0;
+  std::ifstream("/proc/thread-self/children") >> pid;
+  return pid;
+}
+
+double cpu_seconds(pid_t pid) {
+  clockid_t clock = 0;
+  timespec time{};
+  require(::clock_getcpuclockid(pid, &clock) == 0 && ::clock_gettime(clock, &time) == 0,
+          "no CPU clock");
+  return static_cast<double>(time.tv_sec) + (static_cast<double>(time.tv_nsec) / 1e9);
+}
+
+double resident_mebibytes(pid_t pid) {
+  std::ifstream status("/proc/" + std::to_string(pid) + "/status");
+  std::string word;
+  while (status >> word && word != "VmRSS:") {
+  }
+  double kibibytes = 0;
+  status >> kibibytes;
+  return kibibytes / 1024;
+}
+
+}  // namespace
+
+Samples chain() {
+  constexpr int kOps = 1'000'000;
+  const Cluster cluster = launch(1, {.tcp = true});
+  const Tensor y = ones({kElements}, DType::kFloat32, cluster.devices()[0]);
+  Samples samples;
+  for (int repeat = 0; repeat < 4; ++repeat) {
+    Tensor x = zeros({kElements}, DType::kFloat32, y.device());
+    std::vector<float> result;
+    const double time = seconds([&] {
+      for (int op = 0; op < kOps; ++op) x = x + y;
+      result = x.fetch<float>().get();
+    });
+    require(result == std::vector<float>(kElements, kOps), "chain");
+    if (repeat > 0) samples["opchain"].push_back(kOps / time);
+  }
+  return samples;
+}
+
+Samples round_trip() {
+  constexpr int kTrips = 2000;
+  const Cluster cluster = launch(1, {.tcp = true});
+  const Tensor y = ones({kElements}, DType::kFloat32, cluster.devices()[0]);
+  Tensor x = zeros({kElements}, DType::kFloat32, y.device());
+  Samples samples;
+  float expected = 0;
+  for (int repeat = 0; repeat < 6; ++repeat) {
+    const double time = seconds([&] {
+      for (int trip = 0; trip < kTrips; ++trip) {
+        x = x + y;
+        require(x.fetch<float>().get().back() == ++expected, "round trip");
+      }
+    });
+    if (repeat > 0) samples["opchain"].push_back(time / kTrips * 1e6);
+  }
+  return samples;
+}
+
+// Ready means that a client has launched the worker and holds a session, which stays open while the
+// worker idles.
+Samples footprint() {
+  Samples samples;
+  for (int repeat = 0; repeat < 9; ++repeat) {
+    std::optional<Cluster> cluster;
+    samples["ready"].push_back(seconds([&] { cluster = launch(1); }) * 1e3);
+  }
+  const Cluster cluster = launch(1);
+  const pid_t pid = worker_pid();
+  samples["resident"].push_back(resident_mebibytes(pid));
+  require((ones({}, DType::kFloat32, cluster.devices()[0]) + 1).item<float>() == 2, "footprint");
+  std::this_thread::sleep_for(std::chrono::seconds(1));
+  const double before = cpu_seconds(pid);
+  const double idle = seconds([] { std::this_thread::sleep_for(std::chrono::seconds(16)); });
+  samples["cpu"].push_back((cpu_seconds(pid) - before) / idle * 100);
+  samples["resident after an op"].push_back(resident_mebibytes(pid));
+  return samples;
+}
+
+}  // namespace opchain::bench
