@@ -1,0 +1,82 @@
+#include "tests/contract/rig.h"
+
+namespace opchain::testing {
+namespace {
+
+using enum DType;
+
+// Checks every element of a small result, and an even sample of a large one.
+void check_product(Rig& rig, Array a, Array b) {
+  INFO(to_string(a) << " by " << to_string(a.strides) << " @ " << to_string(b) << " by "
+                    << to_string(b.strides));
+  const Array result = rig.run("matmul", {&a, &b});
+  if (a.shape.size() == 1) a = view("expand_dims", a, {.axes = Dims{0}});
+  if (b.shape.size() == 1) b = view("expand_dims", b, {.axes = Dims{1}});
+  const std::int64_t k = a.shape.back();
+  const std::int64_t m = a.shape[a.shape.size() - 2];
+  const std::int64_t n = b.shape.back();
+  const auto batch_of = [](const Array& x) { return std::span(x.shape).first(x.shape.size() - 2); };
+  const Dims batch(result.shape.begin(),
+                   result.shape.begin() + std::max(batch_of(a).size(), batch_of(b).size()));
+
+  const Numbers left = a.numbers();
+  const Numbers right = b.numbers();
+  const Numbers got = result.numbers();
+  for (std::int64_t i = result.size() - 1; i >= 0; i -= 1 + (result.size() * k / 500'003)) {
+    const Dims index = unravel(i / (m * n), batch);
+    const std::int64_t row = ((ravel(index, batch_of(a)) * m) + (i / n % m)) * k;
+    const std::int64_t column = (ravel(index, batch_of(b)) * k * n) + (i % n);
+    Number sum = 0;
+    for (std::int64_t p = 0; p < k; ++p) sum += left[row + p] * right[column + (p * n)];
+    if (got[i] != cast(sum, Kind::kInteger, result.dtype))
+      FAIL("element " << i << " is " << got[i] << ", not " << sum);
+  }
+  SUCCEED();
+}
+
+Array operand(Random& random, DType dtype, const Dims& shape) {
+  return random.strided({dtype, shape}, [&] { return random.small_value(dtype); });
+}
+
+TEST_CASE("matmul matches a scalar reference over dtypes, batches and strides") {
+  ON_EACH_DEVICE(rig);
+  Random random(device_name.size() + Catch::rngSeed());
+  for (int round = 0; round < 200; ++round) {
+    const DType dtype =
+        round % 2 == 0 ? random.pick<DType>({kFloat32, kFloat64}) : random.pick(all_dtypes());
+    const Dims sizes = random.shape(3, 5000);
+    const Dims batch = random.shape(random.between(0, 2), 6);
+    const auto shape = [&](std::int64_t rows, std::int64_t columns) {
+      if (random.between(0, 5) == 0) return Dims{sizes[1]};
+      Dims own(batch.begin() + random.between(0, std::ssize(batch)), batch.end());
+      for (std::int64_t& extent : own) extent = random.between(0, 3) == 0 ? 1 : extent;
+      own.insert(own.end(), {rows, columns});
+      return own;
+    };
+    const Array a = operand(random, dtype, shape(sizes[0], sizes[1]));
+    check_product(rig, a,
+                  operand(random, round % 5 == 0 ? random.pick(all_dtypes()) : dtype,
+                          shape(sizes[1], sizes[2])));
+  }
+}
+
+TEST_CASE("matmul joins tiles in every direction") {
+  Rig rig(make_device("cpu"));
+  Random random(8);
+  for (const DType dtype : {kFloat32, kFloat64, kBFloat16, kInt16}) {
+    for (const Dims& size : std::vector<Dims>{{1100, 5, 1090}, {2, 150'001, 3}, {520, 300, 510}}) {
+      const Array a = operand(random, dtype, {size[0], size[1]});
+      check_product(rig, a, operand(random, dtype, {size[1], size[2]}));
+    }
+  }
+}
+
+TEST_CASE("a product over no elements is zero") {
+  ON_EACH_DEVICE(rig);
+  const Array a = allocate({kFloat32, {2, 0}});
+  const Array b = allocate({kFloat32, {0, 3}});
+  CHECK(rig.run("matmul", {&a, &b}).numbers() == Numbers(6, 0));
+}
+
+}  // namespace
+}  // namespace opchain::testing
