@@ -12,6 +12,9 @@ namespace opchain::daemon {
 using llvm::ConstantFP;
 using llvm::ConstantInt;
 
+// The processor's own prefetcher stops at every page boundary.
+constexpr std::int64_t kPrefetchBytes = 2048;
+
 llvm::Type* VectorBuilder::stored_type(DType dtype) {
   if (dtype == DType::kFloat32) return getFloatTy();
   if (dtype == DType::kFloat64) return getDoubleTy();
@@ -118,6 +121,15 @@ llvm::Value* VectorBuilder::lane_address(const Row& row, const Lanes& lanes, uns
   return CreatePtrAdd(first, CreateMul(offset, row.column_stride));
 }
 
+void VectorBuilder::prefetch(llvm::Value* address, DType dtype) {
+  for (std::size_t line = 0; line < lanes_ * item_size(dtype); line += 64) {
+    llvm::Value* ahead = CreatePtrAdd(address, getInt64(kPrefetchBytes + line));
+    // For reading, into every level of the data cache.
+    CreateIntrinsic(llvm::Intrinsic::prefetch, {getPtrTy()},
+                    {ahead, getInt32(0), getInt32(3), getInt32(1)});
+  }
+}
+
 Value VectorBuilder::load(const Row& row, const Lanes& lanes) {
   llvm::Type* element = stored_type(row.dtype);
   llvm::Type* type = llvm::FixedVectorType::get(element, lanes_);
@@ -136,6 +148,7 @@ Value VectorBuilder::load(const Row& row, const Lanes& lanes) {
     };
     llvm::Value* address = vector_address(row, lanes);
     if (lanes.mask == nullptr) {
+      if (row.stride == Stride::kDense) prefetch(address, row.dtype);
       vector = ordered(CreateAlignedLoad(type, address, any));
     } else {
       // 1 keeps the idle lanes off the slow paths of division and log.
@@ -156,6 +169,7 @@ void VectorBuilder::store(Value value, const Row& row, const Lanes& lanes) {
       CreateAlignedStore(CreateExtractElement(vector, lane), lane_address(row, lanes, lane), any);
     }
   } else if (lanes.mask == nullptr) {
+    prefetch(vector_address(row, lanes), row.dtype);
     CreateAlignedStore(vector, vector_address(row, lanes), any);
   } else {
     CreateMaskedStore(vector, vector_address(row, lanes), any, lanes.mask);

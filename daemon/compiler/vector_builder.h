@@ -65,6 +65,7 @@ class VectorBuilder : public llvm::IRBuilder<> {
   llvm::Value* narrow_to_half(Value value, DType to);
   llvm::Value* round_to_odd_float(llvm::Value* wide);
   llvm::Value* saturate(Value real, DType to);
+  void prefetch(llvm::Value* address, DType dtype);
   llvm::Value* vector_address(const Row& row, const Lanes& lanes);
   llvm::Value* lane_address(const Row& row, const Lanes& lanes, unsigned lane);
 

@@ -7,6 +7,8 @@
 #include <mutex>
 #include <vector>
 
+#include "daemon/devices/cpu/nest.h"
+
 namespace {
 
 // Guards a table that is global to OpenBLAS.
@@ -47,25 +49,26 @@ T* items(const Matrix& matrix) {
   return reinterpret_cast<T*>(matrix.data);
 }
 
-// T is unsigned for integers, so that they wrap.
+// T is unsigned for integers, so that they wrap. The copy of `product` can't alias the output.
 template <class T>
-void multiply_by_loops(const Product product) {
-  const auto& [dtype, m, n, k, a, b, c, accumulate] = product;
-  const std::int64_t a_step = a.transposed ? a.stride : 1;
+void multiply_by_loops(const Product& product) {
+  const auto [dtype, m, n, k, a, b, c, accumulate] = product;
+  const auto down = [](const Matrix& matrix) { return matrix.transposed ? 1 : matrix.stride; };
+  const auto across = [](const Matrix& matrix) { return matrix.transposed ? matrix.stride : 1; };
   for (std::int64_t i = 0; i < m; ++i) {
-    const T* left = items<T>(a) + (i * (a.transposed ? 1 : a.stride));
+    const T* left = items<T>(a) + (i * down(a));
     T* __restrict out = items<T>(c) + (i * c.stride);
-    if (!accumulate) std::fill_n(out, n, T{0});
-    if (b.transposed) {
+    if (b.transposed || n < kShortAxis) {
       for (std::int64_t j = 0; j < n; ++j) {
-        const T* right = items<T>(b) + (j * b.stride);
-        T sum = out[j];
-        for (std::int64_t p = 0; p < k; ++p) sum += left[p * a_step] * right[p];
+        const T* right = items<T>(b) + (j * across(b));
+        T sum = accumulate ? out[j] : 0;
+        for (std::int64_t p = 0; p < k; ++p) sum += left[p * across(a)] * right[p * down(b)];
         out[j] = sum;
       }
     } else {
+      if (!accumulate) std::fill_n(out, n, T{0});
       for (std::int64_t p = 0; p < k; ++p) {
-        const T factor = left[p * a_step];
+        const T factor = left[p * across(a)];
         const T* right = items<T>(b) + (p * b.stride);
         for (std::int64_t j = 0; j < n; ++j) out[j] += factor * right[j];
       }

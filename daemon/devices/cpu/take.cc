@@ -15,13 +15,27 @@ constexpr std::int64_t kIndexBatch = 2048;
 // The work of fetching a slice from wherever it is, beyond that of its elements.
 constexpr std::int64_t kSliceCost = 8;
 
-template <std::size_t kBytes>
-void gather(const std::byte* in, std::span<const std::int64_t> offsets, std::byte* out) {
-  for (const std::int64_t offset : offsets) {
-    std::memcpy(out, in + offset, kBytes);
-    out += kBytes;
+// The slices at `offsets` from each of `outer.extent` origins, in the order of the output.
+struct Slices {
+  std::byte* origin;
+  Axis outer;
+  std::span<const std::int64_t> offsets;
+
+  void for_each(std::byte* out, std::int64_t bytes, auto copy) const {
+    const auto [first, axis, each] = *this;
+    for (std::int64_t i = 0; i < axis.extent; ++i) {
+      for (const std::int64_t offset : each) {
+        copy(first + (i * axis.strides[0]) + offset, out);
+        out += bytes;
+      }
+    }
   }
-}
+
+  template <std::size_t kBytes>
+  void gather(std::byte* out) const {
+    for_each(out, kBytes, [](std::byte* from, std::byte* to) { std::memcpy(to, from, kBytes); });
+  }
+};
 
 class TakeJob final : public Job {
  public:
@@ -64,13 +78,19 @@ class TakeJob final : public Job {
         OPCHAIN_RETURN_IF_FAILED(resolve(index, offsets));
         resolved = index;
       }
-      copy(slice_.data + outer_.offsets(outer)[0], offsets, from,
+      // A short list of indices serves a whole run of outer positions at once.
+      Axis run;
+      if (count == index_count_ && !outer_.axes().empty()) {
+        run = outer_.axes().back();
+        run.extent = std::min(run.extent - (outer % run.extent), (end - slice) / count);
+      }
+      copy({slice_.data + outer_.offsets(outer)[0], run, offsets}, from,
            output_ + (((slice * slice_size_) + from) * item_bytes(slice_.dtype)));
-      slice += count;
+      slice += count * run.extent;
       index += count;
       if (index == index_count_) {
         index = 0;
-        ++outer;
+        outer += run.extent;
       }
     }
     return {};
@@ -102,32 +122,25 @@ class TakeJob final : public Job {
                    axis_, along_.extent);
   }
 
-  // Copies one piece, which starts at element `from`, of the slice at each offset.
-  void copy(std::byte* in, std::span<const std::int64_t> offsets, std::int64_t from,
-            std::byte* out) const {
+  // Copies one piece of each slice, which starts at element `first`.
+  void copy(const Slices& slices, std::int64_t first, std::byte* out) const {
     const std::int64_t item = item_bytes(slice_.dtype);
     const std::int64_t bytes = slice_size_ * item;
-    const std::int64_t count = std::min(piece_size_, slice_size_ - from);
+    const std::int64_t count = std::min(piece_size_, slice_size_ - first);
     if (!slice_dense_) {
-      TensorView view = slice_;
-      for (const std::int64_t offset : offsets) {
-        view.data = in + offset;
-        copy_elements(view, from, count, std::exchange(out, out + bytes));
-      }
-      return;
+      return slices.for_each(out, bytes,
+                             [&, view = slice_](std::byte* from, std::byte* to) mutable {
+                               view.data = from;
+                               copy_elements(view, first, count, to);
+                             });
     }
-    // clang-format off
-    switch (bytes) {
-      case 1: return gather<1>(in, offsets, out);
-      case 2: return gather<2>(in, offsets, out);
-      case 4: return gather<4>(in, offsets, out);
-      case 8: return gather<8>(in, offsets, out);
-      default: break;
-    }
-    // clang-format on
-    for (const std::int64_t offset : offsets) {
-      std::memcpy(std::exchange(out, out + bytes), in + offset + (from * item), count * item);
-    }
+    if (bytes == 1) return slices.gather<1>(out);
+    if (bytes == 2) return slices.gather<2>(out);
+    if (bytes == 4) return slices.gather<4>(out);
+    if (bytes == 8) return slices.gather<8>(out);
+    slices.for_each(out, bytes, [=](std::byte* from, std::byte* to) {
+      std::memcpy(to, from + (first * item), count * item);
+    });
   }
 
   const TensorView& indices_;

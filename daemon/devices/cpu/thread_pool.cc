@@ -2,9 +2,16 @@
 
 #include <pthread.h>
 
+#include <chrono>
 #include <utility>
 
 namespace opchain::daemon {
+namespace {
+
+// How long a thread that has ended a job looks for another before it sleeps.
+constexpr std::chrono::microseconds kLinger{50};
+
+}  // namespace
 
 // One call on a job: its next step in some tile, or its preparation.
 struct ThreadPool::Turn {
@@ -69,6 +76,7 @@ void ThreadPool::submit(std::unique_ptr<Job> job, const std::atomic<bool>& aband
   {
     const std::lock_guard lock(mutex_);
     enqueue(std::move(progress));
+    if (lingering_.exchange(false)) return;
   }
   wake_.notify_one();
 }
@@ -107,6 +115,15 @@ void ThreadPool::end_turn(Progress& progress, Turn turn, Status status) {
   }
 }
 
+// A chain's next op usually follows at once. This thread has its inputs in cache, and is awake.
+void ThreadPool::linger() {
+  const auto deadline = std::chrono::steady_clock::now() + kLinger;
+  while (lingering_ && std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::yield();
+  }
+  lingering_ = false;
+}
+
 void ThreadPool::work() {
   Buffer scratch;
   std::unique_lock lock(mutex_);
@@ -131,10 +148,14 @@ void ThreadPool::work() {
     end_turn(*progress, std::move(turn), std::move(status));
     enqueue(progress);
     if (progress->running > 0 || progress->queued) continue;
+    // The mutex orders this with submit(): a job that finds it set is in the queue before this
+    // thread looks there again.
+    const bool lingers = waiting_.empty() && !lingering_.exchange(true);
     lock.unlock();
     if (progress->status.ok()) progress->job->finish();
     progress->job.reset();
     progress->done.signal(std::move(progress->status));
+    if (lingers) linger();
     lock.lock();
   }
 }

@@ -32,6 +32,7 @@ class ThreadPool {
 
   void stop();
   void work();
+  void linger();
   // These need the mutex.
   Turn take_turn(Progress& progress);
   void end_turn(Progress& progress, Turn turn, Status status);
@@ -41,6 +42,8 @@ class ThreadPool {
   std::condition_variable wake_;
   // The jobs with a turn that nobody has taken.
   std::deque<std::shared_ptr<Progress>> waiting_;
+  // Whether a thread will look at the queue soon without being woken.
+  std::atomic<bool> lingering_ = false;
   std::atomic<bool> stopping_ = false;
   std::vector<std::jthread> threads_;
 };
