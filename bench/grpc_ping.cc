@@ -27,6 +27,7 @@ class Echo final : public v1::Worker::Service {
 
 [[noreturn]] void serve(int port_pipe) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  wire::skip_deadlock_detection();
   Echo echo;
   int port = 0;
   const auto server = grpc::ServerBuilder()

@@ -29,6 +29,6 @@ add_proto(opchain_proto ${CMAKE_CURRENT_SOURCE_DIR} opchain/v1/admin SERVICE)
 add_proto(opchain_proto ${GRPC_PROTO_DIR} grpc/health/v1/health SERVICE)
 target_include_directories(opchain_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(opchain_proto PUBLIC opchain_core opchain_system protobuf::libprotobuf
-                                           PkgConfig::grpc)
+                                           PkgConfig::grpc absl::synchronization)
 
 install(DIRECTORY opchain DESTINATION ${CMAKE_INSTALL_DATADIR}/opchain/proto)

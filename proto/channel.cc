@@ -1,6 +1,7 @@
 #include "proto/channel.h"
 
 #include <absl/strings/str_replace.h>
+#include <absl/synchronization/mutex.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
@@ -19,7 +20,12 @@ std::string target(const Address& address) {
 
 }  // namespace
 
+void skip_deadlock_detection() {
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+}
+
 std::shared_ptr<grpc::Channel> dial(const Address& address, std::chrono::milliseconds liveness) {
+  skip_deadlock_detection();
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(Limits::kMaxMessageBytes);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);

@@ -18,6 +18,10 @@ inline constexpr char kAuthorizationKey[] = "authorization";
 inline constexpr std::string_view kBearer = "Bearer ";
 inline constexpr char kErrorTrailer[] = "opchain-error-bin";
 
+// For a server; dial() calls it too. Debian builds Abseil with a debugging aid that searches a
+// graph for cycles at each lock of a mutex, and gRPC takes many per message.
+void skip_deadlock_detection();
+
 // A channel with a connection of its own, which ignores proxy settings. If `liveness` is given,
 // calls fail once the other end has been silent for about that long.
 std::shared_ptr<grpc::Channel> dial(const Address& address,

@@ -37,14 +37,16 @@ Tensor apply(std::string_view name, std::span<const Operand> operands,
   Few<TensorState*> inputs;
   Few<const TensorSpec*> specs;
   Few<TensorState*> release;
-  std::optional<Attributes> with_scalars;
+  std::unique_ptr<Attributes> with_scalars;
   const TensorState* first = nullptr;
   bool described = true;
 
   for (const Operand& operand : operands) {
     if (Access::tensor(operand) == nullptr) {
-      if (!with_scalars)
-        attributes = &with_scalars.emplace(attributes ? *attributes : Attributes());
+      if (!with_scalars) {
+        with_scalars = std::make_unique<Attributes>(attributes ? *attributes : kNoAttributes);
+        attributes = with_scalars.get();
+      }
       with_scalars->scalars.push_back(Access::scalar(operand));
       inputs.push_back(nullptr);
       specs.push_back(nullptr);

@@ -267,7 +267,7 @@ wire::Detached Link::run_download(std::shared_ptr<Link> /*keeps this alive*/, Do
       } else if (!bytes.empty()) {
         download.receive(bytes);
         download.offset += bytes.size();
- retry = kFirstRetry;
+        retry = kFirstRetry;
       }
     }
     if (!status.ok()) call.TryCancel();

@@ -19,17 +19,18 @@ bool is_loopback(const sockaddr& address) {
   return ip >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
 }
 
-Endpoint to_endpoint(const addrinfo& info) {
+SocketAddress to_endpoint(const addrinfo& info) {
   std::array<char, NI_MAXHOST> ip = {};
   ::getnameinfo(info.ai_addr, info.ai_addrlen, ip.data(), ip.size(), nullptr, 0, NI_NUMERICHOST);
-  Endpoint endpoint{{}, info.ai_addrlen, ip.data()};
+  SocketAddress endpoint{{}, info.ai_addrlen, ip.data()};
   std::memcpy(&endpoint.storage, info.ai_addr, info.ai_addrlen);
   return endpoint;
 }
 
 }  // namespace
 
-Result<std::vector<Endpoint>> permitted_endpoints(const Address& listener, const Config& config) {
+Result<std::vector<SocketAddress>> permitted_endpoints(const Address& listener,
+                                                       const Config& config) {
   if (config.token.empty()) {
     return invalid(
         "{} needs a token, as every TCP listener does; make one with `openssl rand -hex 16 > "
@@ -46,16 +47,16 @@ Result<std::vector<Endpoint>> permitted_endpoints(const Address& listener, const
   }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, ::freeaddrinfo);
 
-  std::vector<Endpoint> endpoints;
+  std::vector<SocketAddress> endpoints;
   for (; found != nullptr; found = found->ai_next) {
-    Endpoint endpoint = to_endpoint(*found);
+    SocketAddress endpoint = to_endpoint(*found);
     if (!config.trusted_network && !is_loopback(*found->ai_addr)) {
       return invalid(
           "{}{} is beyond loopback, and the token and all data would travel unencrypted; if you "
           "trust that network, say so with --trusted-network or `trusted_network: true`",
           to_string(listener), endpoint.ip == listener.host ? "" : " (" + endpoint.ip + ")");
     }
-    if (std::ranges::count(endpoints, endpoint.ip, &Endpoint::ip) == 0) {
+    if (std::ranges::count(endpoints, endpoint.ip, &SocketAddress::ip) == 0) {
       endpoints.push_back(std::move(endpoint));
     }
   }

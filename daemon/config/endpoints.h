@@ -10,7 +10,7 @@
 
 namespace opchain::daemon {
 
-struct Endpoint {
+struct SocketAddress {
   sockaddr_storage storage;
   socklen_t size;
   std::string ip;  // For messages.
@@ -19,6 +19,7 @@ struct Endpoint {
 // Every IP address of `listener`, once. Fails without a token, and without trusted_network if any
 // of them is beyond loopback. This is the only way to get something to bind, so a name that
 // changes its meaning after the configuration was checked still can't expose the worker.
-Result<std::vector<Endpoint>> permitted_endpoints(const Address& listener, const Config& config);
+Result<std::vector<SocketAddress>> permitted_endpoints(const Address& listener,
+                                                       const Config& config);
 
 }  // namespace opchain::daemon

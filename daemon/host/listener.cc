@@ -73,7 +73,7 @@ Status remove_if_stale(sockaddr_un& name) {
   return {};
 }
 
-in_port_t& port_of(Endpoint& endpoint) {
+in_port_t& port_of(SocketAddress& endpoint) {
   return endpoint.storage.ss_family == AF_INET6
              ? reinterpret_cast<sockaddr_in6&>(endpoint.storage).sin6_port
              : reinterpret_cast<sockaddr_in&>(endpoint.storage).sin_port;
@@ -86,7 +86,7 @@ bool enable(const Descriptor& socket, int level, int option) {
 
 // Fills in the port if it was 0. SO_REUSEADDR lets a worker restart at once, and unlike
 // SO_REUSEPORT it never lets two of them share a port.
-bool listen_on(const Descriptor& socket, Endpoint& endpoint) {
+bool listen_on(const Descriptor& socket, SocketAddress& endpoint) {
   return enable(socket, SOL_SOCKET, SO_REUSEADDR) &&
          (endpoint.storage.ss_family != AF_INET6 || enable(socket, IPPROTO_IPV6, IPV6_V6ONLY)) &&
          ::bind(socket.get(), generic(endpoint.storage), endpoint.size) == 0 &&
@@ -133,9 +133,9 @@ Status Listener::open_unix() {
 }
 
 Status Listener::open_tcp(const Config& config) {
-  Result<std::vector<Endpoint>> endpoints = permitted_endpoints(address_, config);
+  Result<std::vector<SocketAddress>> endpoints = permitted_endpoints(address_, config);
   if (!endpoints.ok()) return endpoints.status();
-  for (Endpoint& endpoint : *endpoints) {
+  for (SocketAddress& endpoint : *endpoints) {
     port_of(endpoint) = htons(address_.port);
     Descriptor socket = stream_socket(endpoint.storage.ss_family);
     if (!socket || !listen_on(socket, endpoint)) {

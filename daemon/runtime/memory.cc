@@ -25,7 +25,7 @@ Account::~Account() {
   memory_.accounts_.erase(memory_.accounts_.iterator_to(*this));
 }
 
-Ref<Buffer> Account::try_allocate(std::size_t bytes) {
+Ref<Storage> Account::try_allocate(std::size_t bytes) {
   if (!within_quota(bytes) || bytes > memory_.limit_bytes_ - memory_.used_bytes_) return nullptr;
   std::byte* const data = heap_->allocate(bytes);
   if (data == nullptr) return nullptr;
@@ -33,7 +33,7 @@ Ref<Buffer> Account::try_allocate(std::size_t bytes) {
   memory_.used_bytes_ += bytes;
   memory_.peak_bytes_ = std::max(memory_.peak_bytes_, memory_.used_bytes_);
   memory_.review_pool(*this);
-  return new Buffer(this, data, bytes);
+  return new Storage(this, data, bytes);
 }
 
 void Account::release(std::byte* data, std::size_t bytes) {

@@ -12,7 +12,7 @@
 
 namespace opchain::daemon {
 
-class Buffer;
+class Storage;
 class Memory;
 
 // One session's share of a device. It lasts as long as its buffers, which may be published.
@@ -27,12 +27,12 @@ class Account : public Counted<Account>, public boost::intrusive::list_base_hook
   // Whether `bytes` would fit if everything else were freed.
   bool could_ever_fit(std::size_t bytes) const { return bytes <= quota_bytes_; }
   // Null if the quota, the device's limit or the system has no room.
-  Ref<Buffer> try_allocate(std::size_t bytes);
+  Ref<Storage> try_allocate(std::size_t bytes);
   // Why try_allocate() fails: wanted, used and limit.
   Status shortage(std::size_t bytes) const;
 
  private:
-  friend Buffer;
+  friend Storage;
   friend Memory;
 
   void release(std::byte* data, std::size_t bytes);
@@ -44,13 +44,13 @@ class Account : public Counted<Account>, public boost::intrusive::list_base_hook
   std::size_t pooled_bytes_ = 0;
 };
 
-class Buffer : public Counted<Buffer> {
+class Storage : public Counted<Storage> {
  public:
-  Buffer(Ref<Account> account, std::byte* data, std::size_t bytes)
+  Storage(Ref<Account> account, std::byte* data, std::size_t bytes)
       : account_(std::move(account)), data_(data), bytes_(bytes) {}
-  Buffer(const Buffer&) = delete;
-  Buffer& operator=(const Buffer&) = delete;
-  ~Buffer() { account_->release(data_, bytes_); }
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+  ~Storage() { account_->release(data_, bytes_); }
 
   const Account& account() const { return *account_; }
   std::byte* data() const { return data_; }

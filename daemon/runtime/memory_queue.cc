@@ -44,8 +44,8 @@ Account& Reservation::account() const { return op_.session.account(op_.device); 
 bool Reservation::await_ready() {
   MemoryQueue& queue = op_.session.worker().memory_queue();
   if (!queue.waiting_.empty()) queue.serve(op_.arrival);
-  buffer_ = account().try_allocate(bytes_);
-  if (buffer_ == nullptr && !account().could_ever_fit(bytes_))
+  storage_ = account().try_allocate(bytes_);
+  if (storage_ == nullptr && !account().could_ever_fit(bytes_))
     refusal_ = account().shortage(bytes_);
   return met();
 }
@@ -57,9 +57,9 @@ void Reservation::await_suspend(std::coroutine_handle<> /*activity*/) {
   op_.session.worker().memory_queue().waiting_.emplace(op_.arrival, this);
 }
 
-Result<Ref<Buffer>> Reservation::await_resume() {
+Result<Ref<Storage>> Reservation::await_resume() {
   if (since_ != 0) op_.session.worker().memory_queue().waiting_.erase(op_.arrival);
-  if (buffer_ != nullptr) return std::move(buffer_);
+  if (storage_ != nullptr) return std::move(storage_);
   return refusal_.ok() ? op_.chain->stopped : refusal_;
 }
 
@@ -76,8 +76,8 @@ void MemoryQueue::serve(std::uint64_t arrival) {
   for (const auto& [order, reservation] : waiting_) {
     if (order >= arrival) break;
     if (reservation->met()) continue;
-    reservation->buffer_ = reservation->account().try_allocate(reservation->bytes_);
-    if (reservation->buffer_ != nullptr) reservation->op_.wake();
+    reservation->storage_ = reservation->account().try_allocate(reservation->bytes_);
+    if (reservation->storage_ != nullptr) reservation->op_.wake();
   }
 }
 

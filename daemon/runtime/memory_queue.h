@@ -10,15 +10,15 @@ namespace opchain::daemon {
 class MemoryQueue;
 class Worker;
 
-// `co_await Reservation(op, bytes)` gives a Result<Ref<Buffer>> on the op's device.
+// `co_await Reservation(op, bytes)` gives a Result<Ref<Storage>> on the op's device.
 class Reservation final : public Condition {
  public:
   Reservation(Op& op, std::size_t bytes) : op_(op), bytes_(bytes) {}
 
-  bool met() const override { return buffer_ != nullptr || !refusal_.ok() || op_.stopped(); }
+  bool met() const override { return storage_ != nullptr || !refusal_.ok() || op_.stopped(); }
   bool await_ready();
   void await_suspend(std::coroutine_handle<> activity);
-  Result<Ref<Buffer>> await_resume();
+  Result<Ref<Storage>> await_resume();
 
  private:
   friend MemoryQueue;
@@ -28,7 +28,7 @@ class Reservation final : public Condition {
   Op& op_;
   std::size_t bytes_;
   std::uint64_t since_ = 0;
-  Ref<Buffer> buffer_;
+  Ref<Storage> storage_;
   Status refusal_;
 };
 

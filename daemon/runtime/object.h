@@ -10,9 +10,9 @@
 namespace opchain::daemon {
 
 // A tensor and a hold on its storage. Nothing writes to storage that has two holders.
-struct Value {
+struct HeldTensor {
   TensorView view;
-  Ref<Buffer> buffer;
+  Ref<Storage> storage;
   std::uint32_t device = 0;
 };
 
@@ -30,13 +30,13 @@ struct Object : Counted<Object> {
     described = true;
     wake_all(waiters);
   }
-  // After describe(): the object will be dense, in `buffer`.
-  void place(Ref<Buffer> buffer) {
+  // After describe(): the object will be dense, in `storage`.
+  void place(Ref<Storage> storage) {
     value.view.strides = dense_strides(value.view.shape);
-    value.view.data = buffer->data();
-    value.buffer = std::move(buffer);
+    value.view.data = storage->data();
+    value.storage = std::move(storage);
   }
-  void share(Value other) {
+  void share(HeldTensor other) {
     value = std::move(other);
     described = true;
   }
@@ -46,7 +46,7 @@ struct Object : Counted<Object> {
     } else {
       state = State::kFailed;
       error = status;
-      value.buffer = nullptr;
+      value.storage = nullptr;
     }
     wake_all(waiters);
   }
@@ -58,7 +58,7 @@ struct Object : Counted<Object> {
   bool ticket_spent : 1 = false;
   Id id;
   Time created;
-  Value value;
+  HeldTensor value;
   Status error;
   WaiterList waiters;
 };

@@ -22,7 +22,7 @@ struct Outcome {
   std::vector<TensorInfo> specs;
   std::string data;
   // From an export without an output.
-  Value value;
+  HeldTensor value;
 };
 
 // The parts that most ops lack, kept apart so that those stay small.

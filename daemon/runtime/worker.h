@@ -25,7 +25,7 @@ struct WorkerOptions {
 };
 
 struct Publication {
-  Value value;
+  HeldTensor value;
   ClientInfo publisher;
   Time time;
 };

@@ -89,11 +89,11 @@ Status end_session(Frontend& frontend, const v1::EndSessionRequest& request, v1:
   return {};
 }
 
-void describe_value(Worker& worker, const Value& value, Time created, v1::ObjectInfo& info) {
+void describe_value(Worker& worker, const HeldTensor& value, Time created, v1::ObjectInfo& info) {
   if (value.device < worker.places().size()) {
     info.set_device(worker.places()[value.device].device->name());
   }
-  if (value.buffer != nullptr) info.set_bytes(value.buffer->bytes());
+  if (value.storage != nullptr) info.set_bytes(value.storage->bytes());
   info.set_age_ms(milliseconds_between(created, worker.loop().now()));
 }
 
@@ -156,8 +156,8 @@ Status list_objects(Frontend& frontend, const v1::ListObjectsRequest& request,
 }
 
 // Describes the object, and returns its value if it is ready.
-Result<std::optional<Value>> find_object(Rpc& call, const v1::ObjectName& name,
-                                         v1::ObjectInfo& info) {
+Result<std::optional<HeldTensor>> find_object(Rpc& call, const v1::ObjectName& name,
+                                              v1::ObjectInfo& info) {
   OPCHAIN_RETURN_IF_FAILED(call.frontend.authenticate(call.context));
   Worker& worker = call.frontend.worker;
   if (!name.name().empty()) {

@@ -65,7 +65,7 @@ void encode(const Worker::Place& place, v1::DeviceInfo& out) {
   out.set_memory_limit_bytes(place.memory->limit_bytes());
 }
 
-Chunker::Chunker(Result<Value> tensor, std::uint64_t offset, std::uint64_t length)
+Chunker::Chunker(Result<HeldTensor> tensor, std::uint64_t offset, std::uint64_t length)
     : tensor_(std::move(tensor)) {
   if (!tensor_.ok()) return;
   const TensorView& view = tensor_->view;

@@ -17,13 +17,13 @@ void encode(const Worker::Place& place, v1::DeviceInfo& out);
 class Chunker {
  public:
   // The range is FetchRequest's.
-  explicit Chunker(Result<Value> tensor, std::uint64_t offset = 0, std::uint64_t length = 0);
+  explicit Chunker(Result<HeldTensor> tensor, std::uint64_t offset = 0, std::uint64_t length = 0);
 
   // Null after the last. The message is valid until the next call.
   const v1::Chunk* next();
 
  private:
-  Result<Value> tensor_;
+  Result<HeldTensor> tensor_;
   std::int64_t position_ = 0;
   std::int64_t end_ = 0;
   bool begun_ = false;

@@ -13,6 +13,7 @@
 #include "daemon/server/endpoint.h"
 #include "daemon/server/services.h"
 #include "daemon/transfer/grpc_peers.h"
+#include "proto/channel.h"
 
 namespace opchain::daemon {
 namespace {
@@ -26,6 +27,7 @@ constexpr auto kTeardown = 5s;
 class GrpcServer final : public Server {
  public:
   GrpcServer(Config config, WorkerOptions options) : config_(std::move(config)) {
+    wire::skip_deadlock_detection();
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     builder.SetMaxReceiveMessageSize(Limits::kMaxMessageBytes);
@@ -86,7 +88,8 @@ class GrpcServer final : public Server {
     wait_until(grace, [&] {
       return std::ranges::all_of(frontend_->endpoints, [](const auto& entry) {
         const Session& session = *entry.second->session();
-        return session.queued_ops() == 0 && !session.objects().oldest_export() && entry.second->fetches().empty();
+        return session.queued_ops() == 0 && !session.objects().oldest_export() &&
+               entry.second->fetches().empty();
       });
     });
   }

@@ -164,8 +164,9 @@ wire::Detached fetch(std::unique_ptr<FetchCall> call) {
 
   if (status.ok()) {
     (*endpoint)->fetches().insert(&call->context);
-    Chunker chunker(outcome.status.ok() ? Result<Value>(std::move(outcome.value)) : outcome.status,
-                    request.offset(), request.length());
+    Chunker chunker(
+        outcome.status.ok() ? Result<HeldTensor>(std::move(outcome.value)) : outcome.status,
+        request.offset(), request.length());
     while (const v1::Chunk* const chunk = chunker.next()) {
       const bool written = co_await call->write(*chunk);
       if (!written) break;

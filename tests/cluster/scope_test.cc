@@ -46,9 +46,9 @@ TEST_CASE("cancelled ops never run, and what came before survives", "[R9]") {
   std::vector<oc::Tensor> slow;
   scope.run([&] {
     while (slow.size() < 1000) {
- const oc::Tensor total = slow_op(device, 600s);
- slow.push_back(total + mebibytes(1, device));
-}
+      const oc::Tensor total = slow_op(device, 600s);
+      slow.push_back(total + mebibytes(1, device));
+    }
   });
   const oc::Tensor dependant = (slow.back() + 1).to_device(test.devices[1]);
   CHECK(ints(earlier) == Ints{0, 1, 2});

@@ -8,15 +8,15 @@ namespace opchain::daemon {
 namespace {
 
 // An input's storage, if nothing but this op can reach it and it is laid out like the output.
-Ref<Buffer> reusable_buffer(const Op& op, const TensorSpec& output) {
+Ref<Storage> reusable_storage(const Op& op, const TensorSpec& output) {
   for (const Ref<Object>& input : op.inputs) {
     if (input == nullptr || input->use_count() != std::ranges::count(op.inputs, input)) continue;
-    const auto& [view, buffer, device] = input->value;
+    const auto& [view, storage, device] = input->value;
     // Storage from a lookup is another session's, even when its other holders have gone.
-    if (buffer->use_count() == 1 && &buffer->account() == &op.session.account(op.device) &&
+    if (storage->use_count() == 1 && &storage->account() == &op.session.account(op.device) &&
         item_size(view.dtype) == item_size(output.dtype) && view.shape == output.shape &&
-        buffer->bytes() == output.bytes() && view.dense()) {
-      return buffer;
+        storage->bytes() == output.bytes() && view.dense()) {
+      return storage;
     }
   }
   return nullptr;
@@ -55,7 +55,7 @@ Activity run_tensor_op(Op& op) {
   const bool is_view = kernel->kind == OpKind::kView;
   if (is_view) {
     if (auto view = make_view(*kernel, attributes, *views[0], inferred.output)) {
-      output.share({*std::move(view), op.inputs[0]->value.buffer, op.device});
+      output.share({*std::move(view), op.inputs[0]->value.storage, op.device});
       co_return Status();
     }
     // Only a reshape can't always be a view, and a dense copy has every shape.
@@ -64,15 +64,15 @@ Activity run_tensor_op(Op& op) {
   }
 
   if (op.definition->kind == OpKind::kPointwise) {
-    if (Ref<Buffer> buffer = reusable_buffer(op, inferred.output)) {
-      output.place(std::move(buffer));
+    if (Ref<Storage> storage = reusable_storage(op, inferred.output)) {
+      output.place(std::move(storage));
       ++op.session.worker().counters().in_place_ops;
     }
   }
-  if (output.value.buffer == nullptr) {
-    Result<Ref<Buffer>> buffer = co_await Reservation(op, inferred.output.bytes());
-    if (!buffer.ok()) co_return buffer.status();
-    output.place(std::move(*buffer));
+  if (output.value.storage == nullptr) {
+    Result<Ref<Storage>> storage = co_await Reservation(op, inferred.output.bytes());
+    if (!storage.ok()) co_return storage.status();
+    output.place(std::move(*storage));
   }
 
   std::optional<TensorView> copy;

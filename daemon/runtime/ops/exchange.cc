@@ -34,9 +34,9 @@ Activity run_upload(Op& op) {
   const TensorSpec spec{*op.attributes().dtype, op.attributes().shape};
   if (Status status = validate(spec); !status.ok()) co_return status;
   op.outputs[0]->describe(spec);
-  Result<Ref<Buffer>> buffer = co_await Reservation(op, spec.bytes());
-  if (!buffer.ok()) co_return buffer.status();
-  op.outputs[0]->place(std::move(*buffer));
+  Result<Ref<Storage>> storage = co_await Reservation(op, spec.bytes());
+  if (!storage.ok()) co_return storage.status();
+  op.outputs[0]->place(std::move(*storage));
 
   OpExtras& extras = *op.extras;
   extras.defect = receive(op, extras.data);
@@ -100,7 +100,7 @@ Activity run_describe(Op& op) {
 }
 
 Activity run_export(Op& op) {
-  const Value& value = op.inputs[0]->value;
+  const HeldTensor& value = op.inputs[0]->value;
   reply_with_spec(op, value.view);
   if (op.outputs.empty()) {
     op.extras->outcome.value = value;
@@ -121,9 +121,9 @@ Activity run_import(Op& op) {
   co_await op.until(Wait::kPeer, [&] { return download->spec() || over(); });
   if (!over()) {
     op.outputs[0]->describe(*download->spec());
-    Result<Ref<Buffer>> buffer = co_await Reservation(op, download->spec()->bytes());
-    if (!buffer.ok()) co_return buffer.status();
-    op.outputs[0]->place(std::move(*buffer));
+    Result<Ref<Storage>> storage = co_await Reservation(op, download->spec()->bytes());
+    if (!storage.ok()) co_return storage.status();
+    op.outputs[0]->place(std::move(*storage));
     download->receive_into(op.outputs[0]->value.view.data);
     co_await op.until(Wait::kPeer, over);
   }

@@ -55,7 +55,7 @@ Activity run_publish(Op& op) {
 Activity run_lookup(Op& op) {
   const Result<const Publication*> found = op.session.worker().lookup(op.attributes().name);
   if (!found.ok()) co_return found.status();
-  const Value& value = (*found)->value;
+  const HeldTensor& value = (*found)->value;
   if (value.device != op.device) {
     co_return failure(ErrorCode::kNotFound, "{} is published on device {}, not {}",
                       quote(op.attributes().name), value.device, op.device);
@@ -103,9 +103,9 @@ Activity run_load(Op& op) {
 
   for (std::size_t n = 0; n < parts.size(); ++n) op.outputs[n]->describe(parts[n].second);
   for (std::size_t n = 0; n < parts.size(); ++n) {
-    Result<Ref<Buffer>> buffer = co_await Reservation(op, parts[n].second.bytes());
-    if (!buffer.ok()) co_return buffer.status();
-    op.outputs[n]->place(std::move(*buffer));
+    Result<Ref<Storage>> storage = co_await Reservation(op, parts[n].second.bytes());
+    if (!storage.ok()) co_return storage.status();
+    op.outputs[n]->place(std::move(*storage));
   }
 
   const auto read_data = [&](const Folder& /*folder*/) -> Status {
