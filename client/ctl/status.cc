@@ -1,0 +1,79 @@
+// opchainctl status
+#include <absl/strings/str_join.h>
+
+#include "client/ctl/commands.h"
+#include "client/ctl/workers.h"
+
+namespace opchain::ctl {
+namespace {
+
+std::string state_of(const Result<v1::WorkerStatus>& response) {
+  if (response.ok()) return response->serving() ? "serving" : "stopping";
+  return response.status().code() == ErrorCode::kPermissionDenied ? "denied" : "unreachable";
+}
+
+Record describe(const v1::WorkerStatus& worker) {
+  using enum Shown;
+  Value::List listeners;
+  for (const std::string& listener : worker.listeners()) listeners.push_back(text_value(listener));
+  return {
+      {"name", "Name", name_value(worker.worker())},
+      {"version", "Version", text_value(worker.version())},
+      {"protocol_version", "Protocol", count_value(worker.protocol_version()), kInDetails},
+      {"incarnation", "", count_value(worker.incarnation()), kInJson},
+      {"pid", "Pid", count_value(worker.pid()), kInDetails},
+      {"uptime_ms", "Uptime", duration_value(worker.uptime_ms())},
+      {"listeners", "Listeners", {listeners, absl::StrJoin(worker.listeners(), ", ")}, kInDetails},
+      {"data_dir", "Data dir", text_value(worker.data_dir()), kInDetails},
+      {"sessions", "Sessions", count_value(worker.sessions())},
+      {"objects", "Objects", count_value(worker.objects())},
+      {"published", "Published", count_value(worker.published())},
+      {"chains", "Chains", count_value(worker.chains()), kInDetails},
+      {"queued_ops", "Queued ops", count_value(worker.queued_ops())},
+      {"ended_ops", "Ended ops", count_value(worker.ended_ops()), kInDetails},
+      {"failed_ops", "Failed ops", count_value(worker.failed_ops())},
+      {"in_place_ops", "In-place ops", count_value(worker.in_place_ops()), kInDetails},
+  };
+}
+
+// A worker that didn't answer keeps its row, and all its keys.
+Record describe(const Answer<v1::WorkerStatus>& answer) {
+  Record record = {{"address", "Address", text_value(answer.address)},
+                   {"state", "State", text_value(state_of(answer.response))}};
+  for (Field& field : describe(answer.response.ok() ? *answer.response : v1::WorkerStatus())) {
+    if (!answer.response.ok()) field.value = {};
+    record.push_back(std::move(field));
+  }
+  return record;
+}
+
+Record describe(Field address, const v1::DeviceStatus& device) {
+  return {
+      std::move(address),
+      {"name", "Device", text_value(device.info().name())},
+      {"used_bytes", "Used", bytes_value(device.used_bytes())},
+      {"peak_bytes", "Peak", bytes_value(device.peak_bytes())},
+      {"pooled_bytes", "Pooled", bytes_value(device.pooled_bytes())},
+      {"limit_bytes", "Limit", bytes_value(device.info().memory_limit_bytes())},
+      {"description", "Description", text_value(device.info().description())},
+  };
+}
+
+}  // namespace
+
+void show_status(const GlobalOptions& global, Printer& printer) {
+  const Workers workers(global);
+  std::vector<Record> rows;
+  std::vector<Record> devices;
+  for (const auto& answer : workers.ask_all(printer, &AdminClient::status)) {
+    rows.push_back(describe(answer));
+    if (!answer.response.ok()) continue;
+    for (const v1::DeviceStatus& device : answer.response->devices()) {
+      devices.push_back(describe(workers.address_field(answer.address), device));
+    }
+  }
+  printer.details_or_table("workers", std::move(rows));
+  printer.table("devices", std::move(devices));
+}
+
+}  // namespace opchain::ctl

@@ -1,0 +1,46 @@
+#include "tests/ctl/ctl.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
+
+namespace opchain::testing {
+
+Words ctl_command(Words words) {
+  words.insert(words.begin(), OPCHAIN_CTL);
+  return words;
+}
+
+Words ctl_command(const WorkerProcess& worker, const Words& words) {
+  Words all = ctl_command({"--worker", worker.address(), "--token-file", worker.token_file()});
+  all.insert(all.end(), words.begin(), words.end());
+  return all;
+}
+
+std::string ctl_text(const WorkerProcess& worker, const Words& words) {
+  const Finished finished = ctl(worker, words);
+  CAPTURE(words, finished.err);
+  REQUIRE(finished.err.empty());
+  REQUIRE(finished.status == 0);
+  return finished.out;
+}
+
+Json ctl_json(const WorkerProcess& worker, Words words) {
+  words.insert(words.begin(), "--json");
+  Json document = Json::parse(ctl_text(worker, words));
+  REQUIRE(document.at("errors") == Json::array());
+  return document;
+}
+
+void check_exit(const Finished& finished, int status, const std::string& reason) {
+  CAPTURE(finished.err);
+  CHECK(finished.status == status);
+  CHECK_THAT(finished.err, Catch::Contains(reason));
+}
+
+std::vector<std::string> lines_of(const std::string& text) {
+  std::vector<std::string> lines = absl::StrSplit(text, '\n', absl::SkipEmpty());
+  for (std::string& line : lines) absl::RemoveExtraAsciiWhitespace(&line);
+  return lines;
+}
+
+}  // namespace opchain::testing
