@@ -64,7 +64,8 @@ TEST_CASE("matmul joins tiles in every direction") {
   Rig rig(make_device("cpu"));
   Random random(8);
   for (const DType dtype : {kFloat32, kFloat64, kBFloat16, kInt16}) {
-    for (const Dims& size : std::vector<Dims>{{1100, 5, 1090}, {2, 150'001, 3}, {520, 300, 510}}) {
+    for (const Dims& size :
+         std::vector<Dims>{{1100, 5, 1090}, {2, 150'001, 3}, {520, 1, 510}, {40, 9000, 50}}) {
       const Array a = operand(random, dtype, {size[0], size[1]});
       check_product(rig, a, operand(random, dtype, {size[1], size[2]}));
     }

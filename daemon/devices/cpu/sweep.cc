@@ -50,7 +50,7 @@ void Sweep::bind(const Kernel& kernel) {
 
   // A multiple of every vector width, so that only a row's last block has a tail.
   const std::int64_t budget = 64 * ceil_div(kStepWork, 64 * kernel.cost());
-  // Short rows that write a strided output share its cache lines, so they belong in one block.
+  // A few long rows may be interleaved in memory, so a block takes a stretch of each.
   const std::int64_t width =
       rows_.extent < kShortAxis ? 64 * ceil_div(budget, 64 * rows_.extent) : budget;
   block_columns_ = std::min(columns_.extent, transposes_ ? kTransposedColumns : width);
