@@ -94,8 +94,8 @@ class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
   void write();
 
   // These run on the loop.
-  wire::Detached keep_connected(std::shared_ptr<Link> self);
-  wire::Detached run_download(std::shared_ptr<Link> self, Download download, std::uint64_t number);
+  wire::Detached keep_connected();
+  wire::Detached run_download(Download download, std::uint64_t number);
   wire::Step& pause(wire::Step& step, Timer& timer, Duration time);
   void take(v1::Report& report);
   void complete(bool ok) override;

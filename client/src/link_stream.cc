@@ -35,12 +35,13 @@ bool is_verdict(const Status& status) { return !status.ok() && status.details().
 
 void Link::start() {
   loop_.post([self = shared_from_this()] {
-    self->keep_connected(self);
+    self->keep_connected();
     self->beat();
   });
 }
 
-wire::Detached Link::keep_connected(std::shared_ptr<Link> /*keeps this alive*/) {
+wire::Detached Link::keep_connected() {
+  const std::shared_ptr<Link> alive = shared_from_this();
   v1::Batch greeting;
   greeting.set_session(session_.session());
   greeting.set_incarnation(session_.incarnation());
@@ -145,7 +146,7 @@ void Link::beat() {
       return end(lost(fmt::format("it has not answered within the lease of {} ms", lease.count())));
     }
     // A connection can die without a word, and a new one may get through.
-    if (silent_beats_ == kBeatsPerLease - 1) {
+    if (silent_beats_ >= kBeatsPerLease - 1) {
       for (grpc::ClientContext* const call : calls_) call->TryCancel();
     }
     beat();
@@ -222,7 +223,7 @@ void Link::download(Download download) {
   }
   downloads_.insert(++last_download_);
   loop_.post([self = shared_from_this(), shared = std::make_shared<Download>(std::move(download)),
-              number = last_download_] { self->run_download(self, std::move(*shared), number); });
+              number = last_download_] { self->run_download(std::move(*shared), number); });
 }
 
 void Link::wait_for_downloads() {
@@ -232,8 +233,8 @@ void Link::wait_for_downloads() {
   });
 }
 
-wire::Detached Link::run_download(std::shared_ptr<Link> /*keeps this alive*/, Download download,
-                                  std::uint64_t number) {
+wire::Detached Link::run_download(Download download, std::uint64_t number) {
+  const std::shared_ptr<Link> alive = shared_from_this();
   v1::FetchRequest request;
   request.set_session(session_.session());
   request.set_id(download.source->id);
