@@ -32,6 +32,13 @@ trusted_network: false
 # Clients can load and save only below this folder. By default, nowhere.
 # data_dir: /var/lib/opchain
 
+# Compiled kernels are kept in this folder, which only the worker's user may have access to. By
+# default, $XDG_CACHE_HOME/opchain or ~/.cache/opchain. An empty path keeps none.
+# kernel_cache: /var/cache/opchain
+
+# Which runs of pointwise ops become one kernel: off, hot or always. No result depends on it.
+fusion: hot
+
 # trace, debug, info, warning, error or off.
 log_level: info
 

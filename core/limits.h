@@ -35,9 +35,12 @@ struct Limits {
   static constexpr std::size_t kMaxIdIntervals = 4096;      // Runs of defined ids in a session.
   static constexpr std::size_t kMaxChainFailures = 64;      // Remembered by a worker, per chain.
   static constexpr std::size_t kMaxTrackedFailures = 4096;  // Remembered by a client.
-  static constexpr std::size_t kMaxPostedPerChain = 16;     // Transfers under way.
+  static constexpr std::size_t kMaxOrigins = 65'536;  // Places in Python code that errors can name.
+  static constexpr std::size_t kMaxPostedPerChain = 16;  // Transfers under way.
   static constexpr std::size_t kMaxPeerChannels = 1024;
-  static constexpr std::size_t kMaxBackgroundThreads = 16;            // For files and summaries.
+  static constexpr std::size_t kMaxBackgroundThreads = 16;  // For files and summaries.
+  static constexpr std::size_t kMaxCompilerThreads = 4;
+  static constexpr std::size_t kMaxWatchedRuns = 16'384;  // Runs of ops that may come to be fused.
   static constexpr std::size_t kMaxUnacknowledgedBytes = 128 * kMiB;  // Reports of one session.
 
   // Credits.

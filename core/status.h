@@ -45,6 +45,17 @@ Status invalid(fmt::format_string<Args...> format, Args&&... args) {
   return failure(ErrorCode::kInvalidArgument, format, std::forward<Args>(args)...);
 }
 
+template <class... Args>
+Status failure(ErrorCode code, Cause cause, fmt::format_string<Args...> format, Args&&... args) {
+  return Status(ErrorDetails{
+      .code = code, .message = fmt::format(format, std::forward<Args>(args)...), .cause = cause});
+}
+
+template <class... Args>
+Status invalid(Cause cause, fmt::format_string<Args...> format, Args&&... args) {
+  return failure(ErrorCode::kInvalidArgument, cause, format, std::forward<Args>(args)...);
+}
+
 // A value, or the error that stood in its way.
 template <class T>
 class [[nodiscard]] Result {

@@ -3,6 +3,7 @@
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 
+#include "core/system/private_folder.h"
 #include "core/text.h"
 #include "daemon/config/config.h"
 #include "daemon/host/host.h"
@@ -10,8 +11,30 @@
 
 namespace opchain::daemon {
 
+namespace {
+
+// The worker runs what it finds there, so nobody else may be able to put anything in it.
+Status open_kernel_cache(Config& config) {
+  if (config.kernel_cache.empty()) return {};
+  std::error_code ignored;
+  std::filesystem::path folder = std::filesystem::weakly_canonical(config.kernel_cache, ignored);
+  if (folder.empty()) folder = config.kernel_cache;
+  if (!folder.has_filename()) folder = folder.parent_path();
+  std::filesystem::create_directories(folder.parent_path(), ignored);
+  const Status status = make_private_folder(folder);
+  if (status.ok()) return status;
+  if (!config.kernel_cache_is_default) {
+    return failure(status.code(), "kernel_cache: {}", status.message());
+  }
+  spdlog::info("compiled kernels won't be kept: {}", status.message());
+  config.kernel_cache.clear();
+  return {};
+}
+
+}  // namespace
+
 int run(int argc, const char* const* argv,
-        const std::function<std::unique_ptr<Device>(std::size_t)>& make_device) {
+        const std::function<std::unique_ptr<Device>(const DeviceOptions&)>& make_device) {
   std::variant<Config, int> configured = configure(argc, argv);
   if (const int* const exit_status = std::get_if<int>(&configured)) return *exit_status;
   auto& config = std::get<Config>(configured);
@@ -26,8 +49,9 @@ int run(int argc, const char* const* argv,
   if (!host.ok()) return give_up(host.status());
   config.listen = (*host)->addresses();
 
+  if (const Status status = open_kernel_cache(config); !status.ok()) return give_up(status);
   std::vector<std::unique_ptr<Device>> devices;
-  devices.push_back(make_device(config.threads));
+  devices.push_back(make_device({config.threads, config.kernel_cache}));
   const Result<std::unique_ptr<Server>> server = Server::start(config, std::move(devices));
   if (!server.ok()) return give_up(server.status());
   spdlog::info("version {}, threads {}, memory limit {}", OPCHAIN_VERSION, config.threads,

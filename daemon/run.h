@@ -8,8 +8,8 @@
 
 namespace opchain::daemon {
 
-// Returns the exit status. `make_device` is given the number of compute threads.
+// Returns the exit status.
 int run(int argc, const char* const* argv,
-        const std::function<std::unique_ptr<Device>(std::size_t)>& make_device);
+        const std::function<std::unique_ptr<Device>(const DeviceOptions&)>& make_device);
 
 }  // namespace opchain::daemon

@@ -21,7 +21,7 @@ function(add_proto target root name)
   set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -w)
 endfunction()
 
-add_library(opchain_proto STATIC channel.cc convert.cc event_loop.cc)
+add_library(opchain_proto STATIC channel.cc connection.cc convert.cc event_loop.cc)
 add_proto(opchain_proto ${CMAKE_CURRENT_SOURCE_DIR} opchain/v1/tensor)
 add_proto(opchain_proto ${CMAKE_CURRENT_SOURCE_DIR} opchain/v1/op)
 add_proto(opchain_proto ${CMAKE_CURRENT_SOURCE_DIR} opchain/v1/worker SERVICE)

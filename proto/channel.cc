@@ -24,9 +24,9 @@ void skip_deadlock_detection() {
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 }
 
-std::shared_ptr<grpc::Channel> dial(const Address& address, std::chrono::milliseconds liveness) {
+std::shared_ptr<grpc::Channel> dial(const Address& address, std::chrono::milliseconds liveness,
+                                    grpc::ChannelArguments arguments) {
   skip_deadlock_detection();
-  grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(Limits::kMaxMessageBytes);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);

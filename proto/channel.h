@@ -9,6 +9,7 @@
 #include <memory>
 #include <string>
 
+#include <grpcpp/support/channel_arguments.h>
 #include "core/status.h"
 #include "core/system/address.h"
 
@@ -24,8 +25,8 @@ void skip_deadlock_detection();
 
 // A channel with a connection of its own, which ignores proxy settings. If `liveness` is given,
 // calls fail once the other end has been silent for about that long.
-std::shared_ptr<grpc::Channel> dial(const Address& address,
-                                    std::chrono::milliseconds liveness = {});
+std::shared_ptr<grpc::Channel> dial(const Address& address, std::chrono::milliseconds liveness = {},
+                                    grpc::ChannelArguments arguments = {});
 
 // Does nothing for an empty token.
 void authorize(grpc::ClientContext& context, const std::string& token);

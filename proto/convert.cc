@@ -8,6 +8,7 @@ namespace {
 
 static_assert(static_cast<int>(DType::kFloat64) == v1::DType_MAX);
 static_assert(static_cast<int>(ErrorCode::kInternal) == v1::ErrorCode_MAX);
+static_assert(static_cast<int>(Cause::kDivisionByZero) == v1::Error::Cause_MAX);
 
 template <class... Cases>
 struct Overloaded : Cases... {
@@ -89,13 +90,18 @@ void encode(const Status& error, v1::Error& out) {
   out.set_op(printable(details.op));
   out.set_worker(printable(details.worker));
   out.set_id(details.id);
+  out.set_cause(static_cast<v1::Error::Cause>(details.cause));
+  out.set_origin(details.origin);
 }
 
 Status decode(const v1::Error& error) {
   // A newer worker may have codes that this side doesn't know.
   const bool known = error.code() != 0 && v1::ErrorCode_IsValid(error.code());
+  const bool known_cause = v1::Error::Cause_IsValid(error.cause());
   return Status(ErrorDetails{known ? static_cast<ErrorCode>(error.code()) : ErrorCode::kFailed,
-                             error.message(), error.op(), error.worker(), error.id()});
+                             error.message(), error.op(), error.worker(), error.id(),
+                             known_cause ? static_cast<Cause>(error.cause()) : Cause::kOther,
+                             error.origin()});
 }
 
 void encode(const TensorSpec& spec, v1::TensorSpec& out) {
@@ -133,6 +139,10 @@ void encode(const Attributes& attributes, v1::Attributes& out) {
   out.set_keepdims(attributes.keepdims);
   for (const Scalar& scalar : attributes.scalars) encode(scalar, *out.add_scalars());
   for (const IndexEntry& entry : attributes.index) encode(entry, *out.add_index());
+  out.mutable_strides()->Add(attributes.strides.begin(), attributes.strides.end());
+  out.set_offset(attributes.offset);
+  out.set_descending(attributes.descending);
+  out.set_right(attributes.right);
   if (!attributes.name.empty()) out.set_name(attributes.name);
   if (!attributes.path.empty()) out.set_path(attributes.path);
   for (const std::string& name : attributes.names) out.add_names(name);
@@ -156,6 +166,10 @@ Status decode(const v1::Attributes& attributes, Attributes& out) {
   out.keepdims = attributes.keepdims();
   OPCHAIN_RETURN_IF_FAILED(decode_each(attributes.scalars(), out.scalars));
   OPCHAIN_RETURN_IF_FAILED(decode_each(attributes.index(), out.index));
+  OPCHAIN_RETURN_IF_FAILED(decode(attributes.strides(), out.strides));
+  out.offset = attributes.offset();
+  out.descending = attributes.descending();
+  out.right = attributes.right();
   out.name = attributes.name();
   out.path = attributes.path();
   out.names.assign(attributes.names().begin(), attributes.names().end());

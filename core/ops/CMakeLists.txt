@@ -4,6 +4,8 @@ add_library(
   combining_rules.cc
   creation_rules.cc
   indexing.cc
+  indexing_rules.cc
+  ordering_rules.cc
   pointwise_rule.cc
   promotion.cc
   reduction_rules.cc

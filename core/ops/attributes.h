@@ -31,6 +31,11 @@ struct Attributes {
   bool keepdims = false;
   absl::InlinedVector<Scalar, 2> scalars = {};
   Index index = {};
+  // With `shape`: a window on a tensor's elements, as they lie in row-major order.
+  Dims strides = {};
+  std::int64_t offset = 0;
+  bool descending = false;
+  bool right = false;
 
   // For session ops.
   std::string name = {};

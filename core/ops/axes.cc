@@ -5,7 +5,7 @@ namespace opchain {
 Result<std::size_t> resolve_axis(std::int64_t axis, std::size_t rank) {
   const auto count = static_cast<std::int64_t>(rank);
   if (axis < -count || axis >= count) {
-    return invalid("axis {} is out of range for {} dimensions", axis, rank);
+    return invalid(Cause::kIndex, "axis {} is out of range for {} dimensions", axis, rank);
   }
   return static_cast<std::size_t>(axis < 0 ? axis + count : axis);
 }

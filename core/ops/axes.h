@@ -29,4 +29,13 @@ inline std::int64_t broadcast_stride(const TensorView& view, std::size_t axis, s
   return axis < added || view.shape[axis - added] == 1 ? 0 : view.strides[axis - added];
 }
 
+// `view` broadcasts to `shape`.
+inline TensorView broadcast_view(const TensorView& view, const Dims& shape) {
+  TensorView result{{view.dtype, shape}, {}, view.data};
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    result.strides.push_back(broadcast_stride(view, axis, shape.size()));
+  }
+  return result;
+}
+
 }  // namespace opchain

@@ -1,4 +1,4 @@
-// Ops that combine tensors by position: concat, take and matmul.
+// Ops that combine tensors by position: concat and matmul.
 #include <algorithm>
 
 #include "core/ops/axes.h"
@@ -30,21 +30,6 @@ Status concat(const OpDef&, const Attributes& attributes, InputSpecs inputs, Inf
     promotion.add(inputs[i]->dtype);
   }
   result = {{promotion.result(), std::move(shape)}, promotion.result()};
-  return {};
-}
-
-Status take(const OpDef&, const Attributes& attributes, InputSpecs inputs, Inferred& result) {
-  const TensorSpec& indices = *inputs[1];
-  if (kind_of(indices.dtype) != Kind::kInteger) {
-    return invalid("indices must be integers, not {}", to_string(indices.dtype));
-  }
-  Dims shape = inputs[0]->shape;
-  const Result<std::size_t> axis = !attributes.axes && shape.size() == 1
-                                       ? std::size_t{0}
-                                       : resolve_only_axis(attributes.axes, shape.size());
-  if (!axis.ok()) return axis.status();
-  shape.insert(shape.erase(shape.begin() + *axis), indices.shape.begin(), indices.shape.end());
-  result = {{inputs[0]->dtype, std::move(shape)}, inputs[0]->dtype};
   return {};
 }
 

@@ -65,7 +65,7 @@ Status arange(const OpDef&, const Attributes& attributes, InputSpecs, Inferred& 
   const bool real = std::ranges::any_of(scalars, [](auto& s) { return kind_of(s) == Kind::kReal; });
   result.compute = real ? DType::kFloat64 : DType::kInt64;
   const DType dtype = attributes.dtype.value_or(result.compute);
-  if (dtype == DType::kBool) return invalid("is not defined for bool");
+  if (dtype == DType::kBool) return undefined_for(dtype);
   const Result<std::int64_t> length =
       real ? real_range_length(scalars) : integer_range_length(scalars, dtype);
   if (length.ok()) result.output = {dtype, {*length}};

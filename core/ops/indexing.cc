@@ -35,9 +35,11 @@ std::size_t count(const Index& index) {
 Result<Selection> select(const Dims& shape, const Dims& strides, const Index& index) {
   const std::size_t positions = count<std::int64_t>(index);
   const std::size_t indexed = positions + count<Slice>(index);
-  if (count<Ellipsis>(index) > 1) return invalid("an index has at most one ellipsis");
+  if (count<Ellipsis>(index) > 1)
+    return invalid(Cause::kIndex, "an index has at most one ellipsis");
   if (indexed > shape.size()) {
-    return invalid("{} indices are too many for {} dimensions", indexed, shape.size());
+    return invalid(Cause::kIndex, "{} indices are too many for {} dimensions", indexed,
+                   shape.size());
   }
   if (const std::size_t rank = shape.size() - positions + count<NewAxis>(index);
       rank > Limits::kMaxRank) {
@@ -56,8 +58,8 @@ Result<Selection> select(const Dims& shape, const Dims& strides, const Index& in
   for (const IndexEntry& entry : index) {
     if (const auto* position = std::get_if<std::int64_t>(&entry)) {
       if (*position < -shape[axis] || *position >= shape[axis]) {
-        return invalid("index {} is out of range for axis {} of size {}", *position, axis,
-                       shape[axis]);
+        return invalid(Cause::kIndex, "index {} is out of range for axis {} of size {}", *position,
+                       axis, shape[axis]);
       }
       selection.offset += (*position < 0 ? *position + shape[axis] : *position) * strides[axis];
       ++axis;

@@ -50,8 +50,14 @@ Status infer_dtypes(const OpDef& op, const Attributes& attributes, InputSpecs in
     case Typing::kClip:
       break;
     case Typing::kNoBool:
-      if (dtype == DType::kBool) return invalid("is not defined for bool");
+      if (dtype == DType::kBool) return undefined_for(dtype);
       break;
+    case Typing::kBitwise:
+      if (kind_of(dtype) == Kind::kReal) return undefined_for(dtype);
+      break;
+    case Typing::kShift:
+      if (kind_of(dtype) == Kind::kReal) return undefined_for(dtype);
+      [[fallthrough]];
     case Typing::kBoolAsInt8:
       if (dtype == DType::kBool) dtype = DType::kInt8;
       break;
@@ -68,6 +74,14 @@ Status infer_dtypes(const OpDef& op, const Attributes& attributes, InputSpecs in
       if (!attributes.dtype) return invalid("needs a dtype");
       dtype = *attributes.dtype;
       break;
+    case Typing::kRandom:
+      if (kind_of(dtype) == Kind::kReal) return undefined_for(dtype);
+      dtype = DType::kUInt64;
+      break;
+    case Typing::kClassify:
+      result.compute = dtype;
+      result.output.dtype = DType::kBool;
+      return {};
     case Typing::kCompare:
       result.compute = values.inexact_in(dtype) ? DType::kInt64 : dtype;
       result.output.dtype = DType::kBool;

@@ -33,7 +33,8 @@ bool fits(const Scalar& scalar, DType dtype) {
 
 Status check_fits(const Scalar& scalar, DType dtype) {
   if (fits(scalar, dtype)) return {};
-  return invalid("{} is out of range for {}", to_string(scalar), to_string(dtype));
+  return invalid(Cause::kOverflow, "{} is out of range for {}", to_string(scalar),
+                 to_string(dtype));
 }
 
 DType dtype_of(const Scalar& scalar) {

@@ -45,6 +45,12 @@ constexpr DType float_for(DType dtype) {
   return item_size(dtype) == 2 ? DType::kFloat32 : DType::kFloat64;
 }
 
+// What a sum or a product of `dtype` is by default.
+constexpr DType sum_dtype(DType dtype) {
+  if (kind_of(dtype) == Kind::kReal) return dtype;
+  return is_unsigned(dtype) ? DType::kUInt64 : DType::kInt64;
+}
+
 DType promote(DType a, DType b);
 
 // Promotes any number of dtypes, in any order. promote() alone isn't associative: int8 and uint8

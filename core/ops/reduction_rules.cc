@@ -29,9 +29,12 @@ Status reduce(const TensorSpec& input, const Attributes& attributes, DType dtype
 }  // namespace
 
 Status sum(const OpDef&, const Attributes& attributes, InputSpecs inputs, Inferred& result) {
-  DType dtype = inputs[0]->dtype;
-  if (kind_of(dtype) != Kind::kReal) dtype = is_unsigned(dtype) ? DType::kUInt64 : DType::kInt64;
-  return reduce(*inputs[0], attributes, attributes.dtype.value_or(dtype), Empty::kAllowed, result);
+  const DType dtype = attributes.dtype.value_or(sum_dtype(inputs[0]->dtype));
+  return reduce(*inputs[0], attributes, dtype, Empty::kAllowed, result);
+}
+
+Status truth(const OpDef&, const Attributes& attributes, InputSpecs inputs, Inferred& result) {
+  return reduce(*inputs[0], attributes, DType::kBool, Empty::kAllowed, result);
 }
 
 Status mean(const OpDef&, const Attributes& attributes, InputSpecs inputs, Inferred& result) {

@@ -14,13 +14,20 @@
 namespace opchain {
 
 enum class OpKind : std::uint8_t {
-  kPointwise,  // May write its output over a dense input of the same shape and item size.
+  kPointwise,  // May write its output over an input of the same shape, layout and item size.
   kView,       // Moves no data, if it can help it.
   kCreate,
   kConcat,
   kGather,
   kReduce,
   kMatmul,
+  kScan,
+  kSort,
+  kSearch,
+  kPositions,  // Its output's length is the sum of its input, which no shape rule can know.
+  // These two give their first input with some elements changed, in place if they can.
+  kScatter,
+  kAssign,
 };
 
 // An op's inputs. A null entry stands for the next of Attributes::scalars.
@@ -37,10 +44,14 @@ enum class Typing : std::uint8_t {
   kPromote,     // Both are the promoted dtype.
   kNoBool,      // The same, but bool is refused.
   kBoolAsInt8,  // The same, but bool becomes int8.
+  kBitwise,     // The same, but floats are refused.
+  kShift,       // The same, but floats are refused and bool becomes int8.
   kDivide,      // Integers become float64.
   kFloating,    // Integers become the narrowest float that holds them.
   kCompare,     // The output is bool, and integers are compared exactly.
+  kClassify,    // The output is bool.
   kLogical,     // Everything is bool.
+  kRandom,      // Everything is uint64, and floats are refused.
   kSelect,      // The first operand is a condition, and isn't promoted with the others.
   kClip,        // The output has the first operand's dtype, if that is of the promoted kind.
   kCast,        // Both are Attributes::dtype.
@@ -56,9 +67,16 @@ struct OpDef {
   Status (*rule)(const OpDef&, const Attributes&, InputSpecs, Inferred&) = nullptr;
   // For kPointwise.
   Typing typing = Typing::kPromote;
+  std::string_view summary = {};
+  // Why it can fail on integers, or null if it can't.
+  Status (*integer_fault)() = nullptr;
   // For kView: fills in the strides of `output`, and moves its data pointer. False if it can't.
   bool (*view)(const Attributes&, const TensorView& input, TensorView& output) = nullptr;
 };
+
+inline bool can_fail(const OpDef& op, DType compute) {
+  return op.integer_fault != nullptr && compute < DType::kFloat16;
+}
 
 // Null if there is no such op.
 const OpDef* find_op(std::string_view name);
@@ -76,5 +94,10 @@ std::string describe_call(std::string_view name, const Attributes& attributes, I
 // that is impossible, as for a reshape across a transpose; then it is possible on a dense copy.
 std::optional<TensorView> make_view(const OpDef& op, const Attributes& attributes,
                                     const TensorView& input, const TensorSpec& output);
+
+// For `take` and the scatters, once they have passed infer(): the first axis that is indexed, and
+// the shape that the index tensors broadcast to.
+std::size_t indexed_axis(const Attributes& attributes, std::size_t rank);
+Dims index_shape(std::span<const TensorView* const> indices);
 
 }  // namespace opchain

@@ -14,11 +14,18 @@ Rule pointwise;
 
 Rule full, arange, linspace, eye;
 
-Rule reshape, permute_dims, matrix_transpose, broadcast_to, expand_dims, squeeze, flip, index;
-View reshaped, permuted, transposed, broadcasted, flipped, indexed;
+Rule reshape, permute_dims, matrix_transpose, broadcast_to, expand_dims, squeeze, flip, index,
+    window;
+View reshaped, permuted, transposed, broadcasted, flipped, indexed, windowed;
 
-Rule concat, take, matmul;
+Rule concat, matmul;
+Rule take, scatter, assign, positions;
+Rule scan, sort, argsort, searchsorted;
 
-Rule sum, mean, extreme, arg_extreme;
+Rule sum, mean, extreme, arg_extreme, truth;
+
+inline Status undefined_for(DType dtype) {
+  return invalid(Cause::kDType, "is not defined for {}", to_string(dtype));
+}
 
 }  // namespace opchain::rules

@@ -106,9 +106,7 @@ Status broadcast_to(const OpDef&, const Attributes& attributes, InputSpecs input
 }
 
 bool broadcasted(const Attributes&, const TensorView& input, TensorView& output) {
-  for (std::size_t axis = 0; axis < output.shape.size(); ++axis) {
-    output.strides.push_back(broadcast_stride(input, axis, output.shape.size()));
-  }
+  output = broadcast_view(input, output.shape);
   return true;
 }
 
@@ -158,6 +156,39 @@ Status index(const OpDef&, const Attributes& attributes, InputSpecs inputs, Infe
   Result<Selection> selection = select(shape, Dims(shape.size(), 0), attributes.index);
   if (!selection.ok()) return selection.status();
   return view_of(*inputs[0], std::move(selection->shape), result);
+}
+
+Status window(const OpDef&, const Attributes& attributes, InputSpecs inputs, Inferred& result) {
+  const Dims& shape = attributes.shape;
+  OPCHAIN_RETURN_IF_FAILED(validate({inputs[0]->dtype, shape}));
+  if (attributes.strides.size() != shape.size()) {
+    return invalid("has {} strides for {} dimensions", attributes.strides.size(), shape.size());
+  }
+  if (std::ranges::count(shape, 0) > 0) return view_of(*inputs[0], shape, result);
+
+  // No sum of products overflows this: the extents' own product is at most 2^60.
+  __extension__ __int128 lowest = attributes.offset, highest = attributes.offset;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    const decltype(lowest) stride = attributes.strides[axis];
+    (stride < 0 ? lowest : highest) += stride * (shape[axis] - 1);
+  }
+  if (lowest < 0 || highest >= inputs[0]->size()) {
+    return invalid(Cause::kIndex, "shape {} with strides {} at offset {} leaves the {} elements",
+                   to_string(shape), to_string(attributes.strides), attributes.offset,
+                   inputs[0]->size());
+  }
+  return view_of(*inputs[0], shape, result);
+}
+
+bool windowed(const Attributes& attributes, const TensorView& input, TensorView& output) {
+  if (!input.dense()) return false;
+  output.strides = attributes.strides;
+  // A stride that is never taken may be large enough to overflow.
+  for (std::size_t axis = 0; axis < output.shape.size(); ++axis) {
+    if (output.shape[axis] == 1) output.strides[axis] = 0;
+  }
+  advance(output, attributes.offset);
+  return true;
 }
 
 bool indexed(const Attributes& attributes, const TensorView& input, TensorView& output) {

@@ -12,6 +12,7 @@
 #include <filesystem>
 
 #include "core/system/environment.h"
+#include "core/system/private_folder.h"
 #include "core/text.h"
 
 namespace opchain {
@@ -114,22 +115,10 @@ Address default_address() {
 }
 
 Status secure_default_address() {
-  const std::string folder = default_folder();
-  struct stat found = {};
-  if ((::mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) ||
-      ::lstat(folder.c_str(), &found) != 0) {
-    const std::string reason = std::generic_category().message(errno);
-    return failure(ErrorCode::kIo, "cannot make {} for the default socket: {}; give an address",
-                   quote(folder), reason);
-  }
-  if (!S_ISDIR(found.st_mode) || found.st_uid != ::geteuid() ||
-      (found.st_mode & (S_IRWXG | S_IRWXO)) != 0) {
-    return failure(ErrorCode::kPermissionDenied,
-                   "the default socket is unsafe, as {} is not a folder of this user with mode "
-                   "700; remove it, or give an address",
-                   quote(folder));
-  }
-  return {};
+  const Status status = make_private_folder(default_folder());
+  if (status.ok()) return status;
+  return failure(status.code(), "the default socket is unusable: {}; remove it, or give an address",
+                 status.message());
 }
 
 }  // namespace opchain

@@ -10,12 +10,12 @@ execute_process(COMMAND ${LLVM_CONFIG} --link-static --libfiles orcjit x86codege
                 OUTPUT_VARIABLE llvm_libraries COMMAND_ERROR_IS_FATAL ANY)
 separate_arguments(llvm_libraries UNIX_COMMAND "${llvm_libraries}")
 
-add_library(opchain_compiler STATIC emitters.cc folds.cc host_kernel.cc jit.cc kernel_cache.cc
-                                    vector_builder.cc)
+set(generator emitters.cc folds.cc formulas.cc host_kernel.cc jit.cc vector_builder.cc)
+add_library(opchain_compiler STATIC ${generator} kernel_cache.cc kernel_folder.cc)
 target_include_directories(opchain_compiler SYSTEM PRIVATE ${llvm_include})
 target_link_libraries(opchain_compiler PUBLIC opchain_ops PRIVATE ${llvm_libraries} z zstd
                                                                   ${CMAKE_DL_LIBS})
 # This code only builds IR, so optimising it would lengthen the build and gain nothing. LLVM's
 # headers poison memory under AddressSanitizer that its uninstrumented libraries then use.
-set_source_files_properties(emitters.cc folds.cc host_kernel.cc jit.cc vector_builder.cc
+set_source_files_properties(${generator} kernel_folder.cc
                             PROPERTIES COMPILE_OPTIONS "-O0;-fno-sanitize=address")

@@ -2,32 +2,18 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "core/ops/promotion.h"
 #include "daemon/compiler/cost.h"
+#include "daemon/compiler/formulas.h"
 
 namespace opchain::daemon {
 namespace {
 
-using Ir = llvm::Value*;
+using namespace formulas;
 using Compare = llvm::CmpInst;
 namespace intrinsic = llvm::Intrinsic;
-
-// An op's operands, promoted. 16-bit floats arrive as float32, and the result is rounded back.
-struct Site {
-  VectorBuilder& b;
-  llvm::SmallVector<Value, 3> operands;
-
-  Ir operator[](std::size_t i) const { return operands[i].ir; }
-  DType dtype() const { return operands.back().dtype; }
-  bool real() const { return kind_of(dtype()) == Kind::kReal; }
-  bool sign() const { return is_signed(dtype()); }
-
-  Ir constant(int value) const {
-    llvm::Type* type = b.vector_type(dtype());
-    return real() ? llvm::ConstantFP::get(type, value) : llvm::ConstantInt::getSigned(type, value);
-  }
-};
 
 Ir add(Site& x) {
   if (x.dtype() == DType::kBool) return x.b.CreateOr(x[0], x[1]);
@@ -41,67 +27,52 @@ Ir absolute(Site& x) {
   return x.sign() ? x.b.CreateBinaryIntrinsic(intrinsic::abs, x[0], x.b.getFalse()) : x[0];
 }
 
-struct Division {
-  Ir quotient;   // Rounded down.
-  Ir remainder;  // With the divisor's sign.
-};
-
-// Python's divmod, and IEEE's quotient where the divisor is zero.
-Division divide_reals(Site& x) {
+Ir sign(Site& x) {
   VectorBuilder& b = x.b;
   const Ir zero = x.constant(0);
-  const Ir one = x.constant(1);
-  const Ir rest = b.CreateFRem(x[0], x[1]);
-  const Ir overshot =
-      b.CreateAnd(b.CreateFCmpONE(rest, zero),
-                  b.CreateXor(b.CreateFCmpOLT(rest, zero), b.CreateFCmpOLT(x[1], zero)));
-  const Ir remainder = b.CreateSelect(overshot, b.CreateFAdd(rest, x[1]), rest);
-
-  // This is whole but for rounding, so it goes to the nearest integer.
-  Ir whole = b.CreateFDiv(b.CreateFSub(x[0], rest), x[1]);
-  whole = b.CreateSelect(overshot, b.CreateFSub(whole, one), whole);
-  const Ir floor = b.CreateUnaryIntrinsic(intrinsic::floor, whole);
-  const Ir half = llvm::ConstantFP::get(whole->getType(), 0.5);
-  whole = b.CreateSelect(b.CreateFCmpOGT(b.CreateFSub(whole, floor), half),
-                         b.CreateFAdd(floor, one), floor);
-  const Ir ratio = b.CreateFDiv(x[0], x[1]);
-  return {b.CreateSelect(b.CreateFCmpOEQ(x[1], zero), ratio, b.CreateCopySign(whole, ratio)),
-          b.CreateCopySign(remainder, x[1])};
+  if (x.sign())
+    return b.CreateOr(b.CreateAShr(x[0], x.bits() - 1),
+                      b.CreateZExt(b.CreateICmpNE(x[0], zero), zero->getType()));
+  if (!x.real()) return b.CreateZExt(b.CreateICmpNE(x[0], zero), zero->getType());
+  return b.CreateSelect(b.CreateFCmpONE(x[0], zero), b.CreateCopySign(x.constant(1), x[0]),
+                        absolute(x));
 }
 
-// x86 has no vector division of integers, but a float twice as wide truncates to the same result.
-Ir truncated_quotient(Site& x, Ir divisor) {
+template <intrinsic::ID kRounding>
+Ir rounded(Site& x) {
+  return x.real() ? x.b.CreateUnaryIntrinsic(kRounding, x[0]) : x[0];
+}
+
+// How |x| compares with infinity, for which an integer's answer is always the same.
+template <Compare::Predicate kPredicate>
+Ir against_infinity(Site& x) {
+  if (!x.real()) return x.b.constant(DType::kBool, kPredicate == Compare::FCMP_OLT);
+  return x.b.CreateFCmp(kPredicate, absolute(x), x.constant(INFINITY));
+}
+
+Ir sign_bit(Site& x) {
+  if (!x.real() && !x.sign()) return x.b.constant(DType::kBool, 0);
+  return x.b.CreateIsNeg(x.as_integer(x[0]));
+}
+
+// As in NumPy, a count that is negative or too large shifts every bit out.
+Ir shift(Site& x, bool left) {
   VectorBuilder& b = x.b;
-  if (item_size(x.dtype()) == 8) {
-    return x.sign() ? b.CreateSDiv(x[0], divisor) : b.CreateUDiv(x[0], divisor);
-  }
-  const DType real = item_size(x.dtype()) == 4 ? DType::kFloat64 : DType::kFloat32;
-  const Ir ratio =
-      b.CreateFDiv(b.convert(x.operands[0], real).ir, b.convert({divisor, x.dtype()}, real).ir);
-  llvm::Type* type = divisor->getType();
-  return x.sign() ? b.CreateFPToSI(ratio, type) : b.CreateFPToUI(ratio, type);
+  const Ir most = x.constant(x.bits() - 1);
+  const Ir count = b.CreateBinaryIntrinsic(intrinsic::umin, x[1], most);
+  if (!left && x.sign()) return b.CreateAShr(x[0], count);
+  const Ir shifted = left ? b.CreateShl(x[0], count) : b.CreateLShr(x[0], count);
+  return b.CreateSelect(b.CreateICmpULE(x[1], most), shifted, x.constant(0));
 }
 
-Division divide_integers(Site& x) {
-  VectorBuilder& b = x.b;
-  const Ir zero = x.constant(0);
-  const Ir by_zero = b.CreateICmpEQ(x[1], zero);
-  b.fault(by_zero);
-  // The processor traps on a divisor of 0, and on -1 if the quotient overflows.
-  const Ir by_minus_one = x.sign() ? b.CreateICmpEQ(x[1], x.constant(-1)) : by_zero;
-  const Ir divisor = b.CreateSelect(b.CreateOr(by_zero, by_minus_one), x.constant(1), x[1]);
-  const Ir quotient = truncated_quotient(x, divisor);
-  const Ir rest = b.CreateSub(x[0], b.CreateMul(quotient, divisor));
-  if (!x.sign()) return {quotient, rest};
-
-  const Ir overshot =
-      b.CreateAnd(b.CreateICmpNE(rest, zero), b.CreateICmpSLT(b.CreateXor(rest, divisor), zero));
-  const Ir floor = b.CreateSelect(overshot, b.CreateSub(quotient, x.constant(1)), quotient);
-  return {b.CreateSelect(by_minus_one, b.CreateNeg(x[0]), floor),
-          b.CreateSelect(overshot, b.CreateAdd(rest, divisor), rest)};
+// The function of libm that has the op's name.
+Ir libm(Site& x) {
+  llvm::SmallVector<Ir, 2> arguments;
+  for (const Value& operand : x.operands) arguments.push_back(operand.ir);
+  return x.b.call_math(x.name, arguments);
 }
 
-Division divide(Site& x) { return x.real() ? divide_reals(x) : divide_integers(x); }
+Ir square_root(Site& x) { return x.b.CreateUnaryIntrinsic(intrinsic::sqrt, x[0]); }
 
 // kIntegers is the predicate for unsigned ones.
 template <Compare::Predicate kReals, Compare::Predicate kIntegers>
@@ -137,7 +108,7 @@ struct Emitter {
   // The time per element beyond an addition's, in the units of cost().
   std::int64_t real_cost = 0;
   std::int64_t integer_cost = 0;
-  // Only moves its operands, so 16-bit floats keep their bits.
+  // Works on the bits of 16-bit floats, and not on their values.
   bool moves = false;
 };
 
@@ -164,15 +135,48 @@ constexpr auto kEmitters = std::to_array<Emitter>({
     {"logical_and", [](Site& x) { return x.b.CreateAnd(x[0], x[1]); }},
     {"logical_or", [](Site& x) { return x.b.CreateOr(x[0], x[1]); }},
     {"logical_not", [](Site& x) { return x.b.CreateNot(x[0]); }},
-    {"exp", [](Site& x) { return x.b.call_math("exp", x[0]); }, 2},
-    {"log", [](Site& x) { return x.b.call_math("log", x[0]); }, 2},
-    {"sqrt", [](Site& x) -> Ir { return x.b.CreateUnaryIntrinsic(intrinsic::sqrt, x[0]); }, 2},
-    {"tanh", [](Site& x) { return x.b.call_math("tanh", x[0]); }, 3},
+    {"logical_xor", [](Site& x) { return x.b.CreateXor(x[0], x[1]); }},
+    {"bitwise_and", [](Site& x) { return x.b.CreateAnd(x[0], x[1]); }},
+    {"bitwise_or", [](Site& x) { return x.b.CreateOr(x[0], x[1]); }},
+    {"bitwise_xor", [](Site& x) { return x.b.CreateXor(x[0], x[1]); }},
+    {"bitwise_invert", [](Site& x) { return x.b.CreateNot(x[0]); }},
+    {"bitwise_left_shift", [](Site& x) { return shift(x, true); }},
+    {"bitwise_right_shift", [](Site& x) { return shift(x, false); }},
+    {"sign", sign},
+    {"ceil", rounded<intrinsic::ceil>},
+    {"floor", rounded<intrinsic::floor>},
+    {"round", rounded<intrinsic::roundeven>},
+    {"trunc", rounded<intrinsic::trunc>},
+    {"relu", [](Site& x) { return maximum(x, x[0], x.constant(0)); }},
+    {"isfinite", against_infinity<Compare::FCMP_OLT>},
+    {"isinf", against_infinity<Compare::FCMP_OEQ>},
+    {"isnan", against_infinity<Compare::FCMP_UNO>},
+    {"signbit", sign_bit},
+    {"copysign", [](Site& x) -> Ir { return x.b.CreateCopySign(x[0], x[1]); }},
+    {"sqrt", square_root, 2},
+    {"rsqrt", [](Site& x) { return x.b.CreateFDiv(x.constant(1), square_root(x)); }, 3},
+    {"exp", [](Site& x) { return exponential(x, x[0]); }, 1},
+    {"expm1", libm, 2}, {"log", libm, 2}, {"log1p", libm, 3}, {"log2", libm, 2}, {"log10", libm, 2},
+    {"sin", libm, 2}, {"cos", libm, 2}, {"tan", libm, 3},
+    {"asin", libm, 3}, {"acos", libm, 3}, {"atan", libm, 3}, {"atan2", libm, 4},
+    {"sinh", libm, 3}, {"cosh", libm, 3}, {"tanh", libm, 2},
+    {"asinh", libm, 4}, {"acosh", libm, 4}, {"atanh", libm, 4},
+    {"erf", libm, 2}, {"hypot", libm, 2},
+    {"pow", [](Site& x) { return x.real() ? real_power(x) : integer_power(x); }, 8, 8},
+    {"logaddexp", log_add_exp, 5},
+    {"sigmoid", [](Site& x) { return sigmoid(x, x[0]); }, 3},
+    {"silu", [](Site& x) { return x.b.CreateFMul(x[0], sigmoid(x, x[0])); }, 3},
+    {"gelu", gelu, 8},
+    {"gelu_tanh", gelu_tanh, 3},
+    {"threefry", threefry, 0, 4},
+    {.name = "nextafter", .emit = next_after, .moves = true},
     {.name = "where", .emit = [](Site& x) { return x.b.CreateSelect(x[0], x[1], x[2]); }, .moves = true},
     {.name = "astype", .emit = [](Site& x) { return x[0]; }, .moves = true},
     {.name = "copy", .emit = [](Site& x) { return x[0]; }, .moves = true},
 });
 // clang-format on
+
+std::int64_t words(DType dtype) { return item_size(dtype) == 8 ? 2 : 1; }
 
 const Emitter& emitter_of(const OpDef& op) {
   const auto* found = std::ranges::find(kEmitters, op.name, &Emitter::name);
@@ -184,7 +188,7 @@ const Emitter& emitter_of(const OpDef& op) {
 
 Value emit_node(VectorBuilder& builder, const Node& node, std::span<const Value> values) {
   const Emitter& emitter = emitter_of(*node.op);
-  Site site{builder, {}};
+  Site site{builder, emitter.name, {}};
   for (const std::uint16_t index : node.operands) {
     const DType dtype =
         operand_dtype(*node.op, site.operands.size(), values[index].dtype, node.compute);
@@ -199,20 +203,23 @@ Value emit_node(VectorBuilder& builder, const Node& node, std::span<const Value>
 
 std::int64_t cost(const KernelSpec& spec) {
   constexpr std::int64_t kLaneByLane = 4;
-  std::int64_t total = spec.sink.stride == Stride::kOther ? kLaneByLane : 0;
-  std::size_t widest = 4;
-  for (const Input& input : spec.inputs) {
-    if (input.stride == Stride::kOther) total += kLaneByLane;
-    widest = std::max(widest, item_size(input.dtype));
-  }
+  // In twelfths. An addition's time goes to its three arrays, and little of it to adding.
+  constexpr std::int64_t kUnit = 12, kArray = 3, kNode = 3;
+  std::int64_t total = 0;
+  const auto touch = [&](Stride stride, DType dtype) {
+    if (stride == Stride::kUniform) return;
+    total += stride == Stride::kOther ? kUnit * kLaneByLane : kArray * words(dtype);
+  };
+  for (const Input& input : spec.inputs) touch(input.stride, input.dtype);
+  for (const Store& store : spec.stores) touch(store.stride, spec.dtype_of(store));
+  touch(spec.sink.stride, spec.nodes.back().dtype);
   for (const Node& node : spec.nodes) {
     const Emitter& emitter = emitter_of(*node.op);
     const bool real = kind_of(node.compute) == Kind::kReal;
-    widest = std::max(widest, item_size(node.compute));
-    total += (1 + (real ? emitter.real_cost : emitter.integer_cost)) *
-             static_cast<std::int64_t>(widest / 4);
+    total +=
+        (kNode + (kUnit * (real ? emitter.real_cost : emitter.integer_cost))) * words(node.compute);
   }
-  return total;
+  return (total + kUnit - 1) / kUnit;
 }
 
 }  // namespace opchain::daemon

@@ -4,9 +4,10 @@
 
 namespace opchain::daemon {
 
-llvm::Value* Folder::identity() const {
+llvm::Value* Combiner::identity() const {
   llvm::Type* type = b_.vector_type(dtype_);
   if (fold_ == Fold::kSum) return llvm::Constant::getNullValue(type);
+  if (fold_ == Fold::kProduct) return b_.constant(dtype_, 1);
   if (kind_of(dtype_) == Kind::kReal)
     return llvm::ConstantFP::getInfinity(type, !prefers_less(fold_));
   const unsigned bits = type->getScalarSizeInBits();
@@ -14,7 +15,7 @@ llvm::Value* Folder::identity() const {
   return llvm::ConstantInt::get(type, prefers_less(fold_) ? max : ~max);
 }
 
-llvm::Value* Folder::beats(llvm::Value* later, llvm::Value* earlier) const {
+llvm::Value* Combiner::beats(llvm::Value* later, llvm::Value* earlier) const {
   const auto [low, high] =
       prefers_less(fold_) ? std::pair(later, earlier) : std::pair(earlier, later);
   if (kind_of(dtype_) == Kind::kReal) {
@@ -23,10 +24,14 @@ llvm::Value* Folder::beats(llvm::Value* later, llvm::Value* earlier) const {
   return is_signed(dtype_) ? b_.CreateICmpSLT(low, high) : b_.CreateICmpULT(low, high);
 }
 
-Partial Folder::combine(const Partial& earlier, const Partial& later) const {
+Partial Combiner::combine(const Partial& earlier, const Partial& later) const {
   if (fold_ == Fold::kSum) {
     return {kind_of(dtype_) == Kind::kReal ? b_.CreateFAdd(earlier.value, later.value)
                                            : b_.CreateAdd(earlier.value, later.value)};
+  }
+  if (fold_ == Fold::kProduct) {
+    return {kind_of(dtype_) == Kind::kReal ? b_.CreateFMul(earlier.value, later.value)
+                                           : b_.CreateMul(earlier.value, later.value)};
   }
   llvm::Value* replace = beats(later.value, earlier.value);
   Partial result{b_.CreateSelect(replace, later.value, earlier.value)};
@@ -36,7 +41,7 @@ Partial Folder::combine(const Partial& earlier, const Partial& later) const {
   return result;
 }
 
-Partial Folder::combine_lanes(const Partial& lanes) const {
+Partial Combiner::combine_lanes(const Partial& lanes) const {
   llvm::Value* value = lanes.value;
   for (unsigned half = b_.lanes() / 2; half > 0; half /= 2) {
     value = combine({b_.slice(value, 0, half)}, {b_.slice(value, half, half)}).value;

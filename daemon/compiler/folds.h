@@ -11,9 +11,9 @@ struct Partial {
   llvm::Value* position = nullptr;  // Null unless the fold finds positions.
 };
 
-class Folder {
+class Combiner {
  public:
-  Folder(VectorBuilder& builder, Fold fold, DType dtype)
+  Combiner(VectorBuilder& builder, Fold fold, DType dtype)
       : b_(builder), fold_(fold), dtype_(dtype) {}
 
   // The vector that leaves any other as it is.

@@ -20,6 +20,14 @@ bool folds_rows(const KernelSpec& spec) {
 }
 
 unsigned choose_lanes(const KernelSpec& spec, unsigned register_bytes) {
+  // Four accumulators hide the latency of a fold. Among floats the number of lanes decides the
+  // result's bits, so nothing that fusion changes may have a say in it.
+  const unsigned registers = folds_rows(spec) ? 4 : 1;
+  if (const DType dtype = spec.nodes.back().dtype;
+      folds_rows(spec) && kind_of(dtype) == Kind::kReal) {
+    return registers * register_bytes / item_size(dtype);
+  }
+
   std::size_t widest = finds_position(spec.sink.fold) ? 4 : 1;
   bool lane_by_lane = spec.sink.stride == Stride::kOther;
   const auto note = [&](DType dtype) {
@@ -29,13 +37,12 @@ unsigned choose_lanes(const KernelSpec& spec, unsigned register_bytes) {
     note(input.dtype);
     lane_by_lane |= input.stride == Stride::kOther;
   }
+  for (const Store& store : spec.stores) lane_by_lane |= store.stride == Stride::kOther;
   for (const Node& node : spec.nodes) {
     note(node.compute);
     note(node.dtype);
   }
-  // Four accumulators hide the latency of a fold. Code that goes lane by lane gains nothing from
-  // more than 16, and would be slow to compile.
-  const unsigned registers = folds_rows(spec) ? 4 : 1;
+  // Code that goes lane by lane gains nothing from more than 16, and would be slow to compile.
   return std::min<unsigned>(registers * register_bytes / widest, lane_by_lane ? 16 : 64);
 }
 
@@ -46,11 +53,12 @@ class KernelEmitter {
         dtype_(spec.nodes.back().dtype),
         b_(llvm::BasicBlock::Create(function->getContext(), "", function),
            choose_lanes(spec, register_bytes), register_bytes),
-        folder_(b_, spec.sink.fold, dtype_),
+        combiner_(b_, spec.sink.fold, dtype_),
         function_(function) {}
 
   void emit() {
     for (const Input& input : spec_.inputs) read_operand(input.dtype, input.stride);
+    for (const Store& store : spec_.stores) read_operand(spec_.dtype_of(store), store.stride);
     read_operand(dtype_, spec_.sink.stride);
     if (finds_position(spec_.sink.fold)) read_operand(DType::kInt64, spec_.sink.stride);
 
@@ -75,7 +83,7 @@ class KernelEmitter {
         {nullptr, field(b_.getInt64Ty(), offsetof(Operand, column_stride)), dtype, stride});
   }
 
-  const Row& output() const { return rows_[spec_.inputs.size()]; }
+  const Row& output() const { return rows_[spec_.inputs.size() + spec_.stores.size()]; }
   Ir first_position() const { return function_->getArg(3); }
 
   llvm::BasicBlock* new_block() { return llvm::BasicBlock::Create(b_.getContext(), "", function_); }
@@ -141,6 +149,9 @@ class KernelEmitter {
         if (lanes.mask != nullptr) faults = b_.CreateAnd(faults, lanes.mask);
         next[0] = b_.CreateOr(next[0], b_.CreateOrReduce(faults));
       }
+      for (std::size_t i = 0; i < spec_.stores.size(); ++i) {
+        b_.store(values[spec_.stores[i].value], rows_[spec_.inputs.size() + i], lanes);
+      }
       consume(values.back(), lanes, next);
       return next;
     };
@@ -164,7 +175,7 @@ class KernelEmitter {
     return along_row({faulted}, [&](Value value, const Lanes& lanes, Carried&) {
       if (spec_.sink.fold != Fold::kNone) {
         const bool positions = finds_position(spec_.sink.fold);
-        const Partial best = folder_.combine(
+        const Partial best = combiner_.combine(
             {b_.load(output(), lanes).ir, positions ? b_.load(rows_.back(), lanes).ir : nullptr},
             {value.ir, b_.splat(b_.CreateAdd(first_position(), row))});
         if (positions) b_.store({best.position, DType::kInt64}, rows_.back(), lanes);
@@ -180,26 +191,26 @@ class KernelEmitter {
     const auto partial = [&](const Carried& state) {
       return Partial{state[1], positions ? state[2] : nullptr};
     };
-    Carried state{faulted, folder_.identity()};
+    Carried state{faulted, combiner_.identity()};
     if (positions) state.push_back(b_.splat(b_.getInt32(0)));
     state = along_row(state, [&](Value value, const Lanes& lanes, Carried& next) {
       if (lanes.mask != nullptr)
-        value.ir = b_.CreateSelect(lanes.mask, value.ir, folder_.identity());
+        value.ir = b_.CreateSelect(lanes.mask, value.ir, combiner_.identity());
       Ir column = b_.splat(b_.CreateTrunc(lanes.column, b_.getInt32Ty()));
-      const Partial best = folder_.combine(partial(next), {value.ir, column});
+      const Partial best = combiner_.combine(partial(next), {value.ir, column});
       next[1] = best.value;
       if (positions) next[2] = best.position;
     });
     if (positions) state[2] = b_.CreateAdd(state[2], b_.lane_numbers());
 
-    Partial found = folder_.combine_lanes(partial(state));
+    Partial found = combiner_.combine_lanes(partial(state));
     Partial best{b_.CreateLoad(b_.stored_type(dtype_), output().data)};
     if (positions) {
       best.position = b_.CreateLoad(b_.getInt64Ty(), rows_.back().data);
       found.position =
           b_.CreateAdd(first_position(), b_.CreateZExt(found.position, b_.getInt64Ty()));
     }
-    best = folder_.combine(best, found);
+    best = combiner_.combine(best, found);
     b_.CreateStore(best.value, output().data);
     if (positions) b_.CreateStore(best.position, rows_.back().data);
     return state[0];
@@ -208,7 +219,7 @@ class KernelEmitter {
   const KernelSpec& spec_;
   DType dtype_;
   VectorBuilder b_;
-  Folder folder_;
+  Combiner combiner_;
   llvm::Function* function_;
   // By operand.
   llvm::SmallVector<Ir> origins_;

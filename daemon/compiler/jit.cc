@@ -1,5 +1,6 @@
 #include "daemon/compiler/jit.h"
 
+#include <llvm/Config/llvm-config.h>
 #include <llvm/ExecutionEngine/Orc/CompileUtils.h>
 #include <llvm/ExecutionEngine/Orc/ExecutionUtils.h>
 #include <llvm/ExecutionEngine/Orc/JITTargetMachineBuilder.h>
@@ -8,8 +9,6 @@
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/Support/TargetSelect.h>
-
-#include <atomic>
 
 #include "daemon/compiler/host_kernel.h"
 
@@ -21,9 +20,21 @@ namespace orc = llvm::orc;
 // Where kernels find vector math, fmod, and float16 conversions on processors without them.
 constexpr const char* kRuntimeLibraries[] = {"libmvec.so.1", "libm.so.6", "libgcc_s.so.1"};
 
+constexpr char kSymbol[] = "kernel";
+
 Status compile_failure(llvm::Error error) {
   return failure(ErrorCode::kInternal, "can't compile a kernel: {}",
                  llvm::toString(std::move(error)));
+}
+
+// All that decides the machine code.
+std::string identity(const llvm::TargetMachine& machine, const llvm::Module& module) {
+  std::string text;
+  llvm::raw_string_ostream(text) << OPCHAIN_VERSION " " LLVM_VERSION_STRING " "
+                                 << machine.getTargetCPU() << ' '
+                                 << machine.getTargetFeatureString() << '\n'
+                                 << module;
+  return text;
 }
 
 unsigned register_bytes(const llvm::TargetMachine& machine) {
@@ -43,10 +54,10 @@ struct Jit::Session {
   const orc::JITTargetMachineBuilder target;
   orc::ExecutionSession execution;
   orc::ObjectLinkingLayer linker{execution};
-  orc::JITDylib& library = execution.createBareJITDylib("kernels");
+  orc::JITDylib& library = execution.createBareJITDylib("runtime");
   // Linking is brief, and with one thread at a time it ends on the thread that asked for it.
   std::mutex linking;
-  std::atomic<std::uint64_t> serial = 0;
+  std::uint64_t serial = 0;
 };
 
 Result<std::shared_ptr<Jit::Session>> Jit::session() {
@@ -79,31 +90,37 @@ Result<Code> Jit::compile(const KernelSpec& spec) {
 
   auto machine = orc::JITTargetMachineBuilder(session->target).createTargetMachine();
   if (!machine) return compile_failure(machine.takeError());
-  const std::string name = fmt::format("kernel{}", session->serial++);
   llvm::LLVMContext context;
-  llvm::Module module(name, context);
+  llvm::Module module(kSymbol, context);
   module.setDataLayout((*machine)->createDataLayout());
   module.setTargetTriple((*machine)->getTargetTriple().str());
-  emit_host_kernel(spec, name, register_bytes(**machine), module);
-  check_invariant(!llvm::verifyModule(module, &llvm::errs()), "generated code is well formed");
-  auto object = orc::SimpleCompiler(**machine)(module);
-  if (!object) return compile_failure(object.takeError());
+  emit_host_kernel(spec, kSymbol, register_bytes(**machine), module);
 
-  const orc::ResourceTrackerSP tracker = session->library.createResourceTracker();
-  // The tracker is held by hand, as it must go before the session does.
-  tracker->Retain();
-  const std::shared_ptr<orc::ResourceTracker> memory(tracker.get(), [session](auto* held) {
-    llvm::consumeError(held->remove());
-    held->Release();
+  const std::string key = identity(**machine, module);
+  std::optional<std::string> object = folder_.load(key);
+  const bool from_disk = object.has_value();
+  if (!from_disk) {
+    check_invariant(!llvm::verifyModule(module, &llvm::errs()), "generated code is well formed");
+    auto compiled = orc::SimpleCompiler(**machine)(module);
+    if (!compiled) return compile_failure(compiled.takeError());
+    object = (*compiled)->getBuffer().str();
+    folder_.store(key, *object);
+  }
+
+  // A library for each kernel lets them all have one name, and go one at a time.
+  const std::lock_guard lock(session->linking);
+  orc::JITDylib& library = session->execution.createBareJITDylib(std::to_string(session->serial++));
+  const std::shared_ptr<orc::JITDylib> memory(&library, [session](orc::JITDylib* held) {
+    llvm::consumeError(session->execution.removeJITDylib(*held));
     session->execution.getSymbolStringPool()->clearDeadEntries();
   });
-  const std::lock_guard lock(session->linking);
-  if (auto error = session->linker.add(tracker, std::move(*object))) {
+  library.addToLinkOrder(session->library);
+  if (auto error = session->linker.add(library, llvm::MemoryBuffer::getMemBufferCopy(*object))) {
     return compile_failure(std::move(error));
   }
-  auto symbol = session->execution.lookup({&session->library}, name);
+  auto symbol = session->execution.lookup({&library}, kSymbol);
   if (!symbol) return compile_failure(symbol.takeError());
-  return Code{symbol->getAddress().toPtr<KernelFunction*>(), memory};
+  return Code{symbol->getAddress().toPtr<KernelFunction*>(), memory, from_disk};
 }
 
 }  // namespace opchain::daemon

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "core/status.h"
+#include "daemon/compiler/kernel_folder.h"
 #include "daemon/compiler/kernel_spec.h"
 
 namespace opchain::daemon {
@@ -14,15 +15,17 @@ namespace opchain::daemon {
 struct Code {
   KernelFunction* function = nullptr;
   std::shared_ptr<void> memory;
+  bool from_disk = false;
 };
 
 // Thread-safe. It costs nothing until the first compile().
 class Jit {
  public:
   // `processor` is LLVM's name for one whose code this host can run, or empty for the host's own.
-  explicit Jit(std::string processor = {}) : processor_(std::move(processor)) {}
+  explicit Jit(std::string processor, KernelFolder folder)
+      : processor_(std::move(processor)), folder_(std::move(folder)) {}
 
-  // Takes some milliseconds.
+  // Takes some milliseconds, or a fraction of one if the folder has the code.
   Result<Code> compile(const KernelSpec& spec);
 
  private:
@@ -30,6 +33,7 @@ class Jit {
   Result<std::shared_ptr<Session>> session();
 
   std::string processor_;
+  KernelFolder folder_;
   std::mutex mutex_;
   std::shared_ptr<Session> session_;
 };

@@ -12,10 +12,12 @@
 
 namespace opchain::daemon {
 
+class KernelCache;
+
 // Thread-safe. It exists before its code does, so that finding one never waits for the compiler.
 class Kernel {
  public:
-  Kernel(KernelSpec spec, Jit& jit);
+  Kernel(KernelSpec spec, KernelCache& cache);
 
   const KernelSpec& spec() const { return spec_; }
   std::int64_t cost() const { return cost_; }
@@ -35,7 +37,7 @@ class Kernel {
   const std::int64_t cost_;
   Code code_;
   const KernelSpec spec_;
-  Jit& jit_;
+  KernelCache& cache_;
   std::mutex compiling_;
 };
 
@@ -46,17 +48,35 @@ class KernelCache {
   // A kernel's code takes one or two pages.
   static constexpr std::size_t kDefaultCapacity = 4096;
 
-  // `processor` is as for Jit.
-  explicit KernelCache(std::size_t capacity = kDefaultCapacity, std::string processor = {})
-      : capacity_(capacity), jit_(std::move(processor)) {}
+  struct Options {
+    std::size_t capacity = kDefaultCapacity;
+    // As for Jit and KernelFolder.
+    std::string processor = {};
+    std::filesystem::path folder = {};
+  };
+
+  struct Counters {
+    std::atomic<std::uint64_t> hits = 0;
+    std::atomic<std::uint64_t> loads = 0;
+    std::atomic<std::uint64_t> compiles = 0;
+  };
+
+  explicit KernelCache(const Options& options)
+      : capacity_(options.capacity), jit_(options.processor, KernelFolder(options.folder)) {}
 
   std::shared_ptr<Kernel> find(const KernelSpec& spec);
 
+  // A memo in front of this cache adds its own hits.
+  Counters& counters() { return counters_; }
+  const Counters& counters() const { return counters_; }
+
  private:
+  friend Kernel;
   using Order = std::list<std::shared_ptr<Kernel>>;
 
   const std::size_t capacity_;
   Jit jit_;
+  Counters counters_;
   std::mutex mutex_;
   Order newest_first_;
   absl::flat_hash_map<KernelSpec, Order::iterator> by_spec_;

@@ -47,7 +47,19 @@ struct Node {
   }
 };
 
-enum class Fold : std::uint8_t { kNone, kSum, kMin, kMax, kArgMin, kArgMax };
+// A value other than the graph's last that is written to memory.
+struct Store {
+  std::uint16_t value = 0;
+  Stride stride = Stride::kDense;
+
+  bool operator==(const Store&) const = default;
+  template <class H>
+  friend H AbslHashValue(H hash, const Store& store) {
+    return H::combine(std::move(hash), store.value, store.stride);
+  }
+};
+
+enum class Fold : std::uint8_t { kNone, kSum, kProduct, kMin, kMax, kArgMin, kArgMax };
 
 constexpr bool finds_position(Fold fold) { return fold == Fold::kArgMin || fold == Fold::kArgMax; }
 constexpr bool prefers_less(Fold fold) { return fold == Fold::kMin || fold == Fold::kArgMin; }
@@ -66,11 +78,15 @@ struct KernelSpec {
   absl::InlinedVector<Input, 4> inputs;
   absl::InlinedVector<Node, 1> nodes;  // At least one.
   Sink sink;
+  absl::InlinedVector<Store, 2> stores = {};
+
+  DType dtype_of(const Store& store) const { return nodes[store.value - inputs.size()].dtype; }
 
   bool operator==(const KernelSpec&) const = default;
   template <class H>
   friend H AbslHashValue(H hash, const KernelSpec& spec) {
-    return H::combine(std::move(hash), spec.inputs, spec.nodes, spec.sink.stride, spec.sink.fold);
+    return H::combine(std::move(hash), spec.inputs, spec.nodes, spec.sink.stride, spec.sink.fold,
+                      spec.stores);
   }
 };
 
@@ -82,9 +98,10 @@ struct Operand {
   std::int64_t column_stride;
 };
 
-// Visits a block of at least one row and one column, and returns whether it divided an integer by
-// zero. `operands` has the inputs, then the output, then the int64 positions if the fold finds
-// those. Positions count up from `position` along the folded direction, at most 2^31 in one call.
+// Visits a block of at least one row and one column, and returns whether an op met its
+// integer_fault. `operands` has the inputs, the stores, the sink, and the int64 positions if the
+// fold finds those. Positions count up from `position` along the folded direction, at most 2^31 in
+// one call. An element of every input is read before that of any output is written.
 using KernelFunction = bool(const Operand* operands, std::int64_t rows, std::int64_t columns,
                             std::int64_t position);
 

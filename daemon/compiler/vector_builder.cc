@@ -26,6 +26,11 @@ llvm::VectorType* VectorBuilder::vector_type(DType dtype) {
                                     lanes_);
 }
 
+llvm::Value* VectorBuilder::constant(DType dtype, double value) {
+  if (kind_of(dtype) == Kind::kReal) return ConstantFP::get(vector_type(dtype), value);
+  return ConstantInt::getSigned(vector_type(dtype), static_cast<std::int64_t>(value));
+}
+
 llvm::Value* VectorBuilder::slice(llvm::Value* vector, unsigned first, unsigned count) {
   return CreateShuffleVector(vector, llvm::createSequentialMask(first, count, 0));
 }
@@ -176,21 +181,25 @@ void VectorBuilder::store(Value value, const Row& row, const Lanes& lanes) {
   }
 }
 
-llvm::Value* VectorBuilder::call_math(std::string_view name, llvm::Value* argument) {
-  llvm::Type* element = argument->getType()->getScalarType();
+llvm::Value* VectorBuilder::call_math(std::string_view name,
+                                      llvm::ArrayRef<llvm::Value*> arguments) {
+  llvm::Type* element = arguments[0]->getType()->getScalarType();
   const unsigned native = 8 * register_bytes_ / element->getScalarSizeInBits();
   // The x86-64 vector ABI's letters for AVX-512, AVX2 and SSE.
   const char isa = register_bytes_ == 64 ? 'e' : register_bytes_ == 32 ? 'd' : 'b';
   llvm::Type* type = llvm::FixedVectorType::get(element, native);
   const llvm::FunctionCallee function = GetInsertBlock()->getModule()->getOrInsertFunction(
-      fmt::format("_ZGV{}N{}v_{}{}", isa, native, name, element->isFloatTy() ? "f" : ""), type,
-      type);
+      fmt::format("_ZGV{}N{}{}_{}{}", isa, native, std::string(arguments.size(), 'v'), name,
+                  element->isFloatTy() ? "f" : ""),
+      llvm::FunctionType::get(type, llvm::SmallVector<llvm::Type*>(arguments.size(), type), false));
 
   llvm::SmallVector<llvm::Value*> parts;
   for (unsigned first = 0; first < lanes_; first += native) {
     llvm::SmallVector<int> picks;
     for (unsigned lane = 0; lane < native; ++lane) picks.push_back((first + lane) % lanes_);
-    parts.push_back(CreateCall(function, CreateShuffleVector(argument, picks)));
+    llvm::SmallVector<llvm::Value*> pieces;
+    for (llvm::Value* argument : arguments) pieces.push_back(CreateShuffleVector(argument, picks));
+    parts.push_back(CreateCall(function, pieces));
   }
   return slice(parts.size() == 1 ? parts[0] : llvm::concatenateVectors(*this, parts), 0, lanes_);
 }

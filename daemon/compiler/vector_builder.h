@@ -40,6 +40,8 @@ class VectorBuilder : public llvm::IRBuilder<> {
   llvm::Type* stored_type(DType dtype);
   llvm::VectorType* vector_type(DType dtype);
   llvm::Value* splat(llvm::Value* scalar) { return CreateVectorSplat(lanes_, scalar); }
+  // For a dtype other than the 16-bit floats.
+  llvm::Value* constant(DType dtype, double value);
   // 0, 1, 2 and so on, as int32.
   llvm::Value* lane_numbers() { return CreateStepVector(vector_type(DType::kInt32)); }
   llvm::Value* slice(llvm::Value* vector, unsigned first, unsigned count);
@@ -53,9 +55,9 @@ class VectorBuilder : public llvm::IRBuilder<> {
 
   // A function of libm, by its name for double. It always runs the same vector code, however many
   // lanes there are, because libmvec's variants don't agree in the last bit.
-  llvm::Value* call_math(std::string_view name, llvm::Value* argument);
+  llvm::Value* call_math(std::string_view name, llvm::ArrayRef<llvm::Value*> arguments);
 
-  // Makes the kernel report a division by zero if any lane of `where` is set.
+  // Makes the kernel report its op's integer_fault if any lane of `where` is set.
   void fault(llvm::Value* where) { faults_ = faults_ ? CreateOr(faults_, where) : where; }
   // The lanes that have faulted since the last call, or null if none can have.
   llvm::Value* take_faults() { return std::exchange(faults_, nullptr); }

@@ -10,6 +10,7 @@
 
 #include "core/limits.h"
 #include "core/system/address.h"
+#include "daemon/runtime/fusion_mode.h"
 
 namespace opchain::daemon {
 
@@ -28,6 +29,12 @@ struct Config {
   std::size_t threads = 0;
   // If empty, the worker reads and writes no files for clients.
   std::filesystem::path data_dir;
+
+  // If empty, compiled kernels aren't kept on disk. The worker does without the default folder if
+  // it must, but not without one that was asked for.
+  std::filesystem::path kernel_cache;
+  bool kernel_cache_is_default = false;
+  Fusion fusion = Fusion::kHot;
 
   std::string log_level = "info";
   std::chrono::milliseconds shutdown_grace{10'000};

@@ -62,7 +62,17 @@ Status assign_all(const std::vector<Assignment>& assignments, LoadedConfig& load
   return {};
 }
 
-void fill_in_defaults(Config& config) {
+std::filesystem::path default_kernel_cache() {
+  const std::filesystem::path caches = environment_variable("XDG_CACHE_HOME");
+  if (caches.is_absolute()) return caches / "opchain";
+  const std::filesystem::path home = environment_variable("HOME");
+  return home.is_absolute() ? home / ".cache/opchain" : "";
+}
+
+void fill_in_defaults(LoadedConfig& loaded) {
+  Config& config = loaded.config;
+  config.kernel_cache_is_default = !loaded.origins.contains("kernel_cache");
+  if (config.kernel_cache_is_default) config.kernel_cache = default_kernel_cache();
   if (config.listen.empty()) config.listen = {default_address()};
   if (config.threads == 0) config.threads = available_cpus();
   if (config.memory_limit_bytes == 0) config.memory_limit_bytes = default_memory_limit_bytes();
@@ -111,7 +121,7 @@ Result<LoadedConfig> load_config(const CommandLine& line) {
   loaded.config.parent_fd = line.parent_fd;
   loaded.warnings = warn_of_misspelt_variables();
 
-  fill_in_defaults(loaded.config);
+  fill_in_defaults(loaded);
   OPCHAIN_RETURN_IF_FAILED(check_against_machine(loaded));
   return loaded;
 }

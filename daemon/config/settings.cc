@@ -96,6 +96,18 @@ struct LogLevel : Kind {
   static std::string show(const std::string& level) { return level; }
 };
 
+struct FusionMode : Kind {
+  static constexpr std::string_view kPlaceholder = "MODE";
+  static constexpr std::array kModes = {"off", "hot", "always"};
+
+  static Result<Fusion> parse(const Assignment& given) {
+    const auto* const mode = std::ranges::find(kModes, absl::AsciiStrToLower(given.values[0]));
+    if (mode != kModes.end()) return static_cast<Fusion>(mode - kModes.begin());
+    return invalid("{} is not one of {}", quote(given.values[0]), absl::StrJoin(kModes, ", "));
+  }
+  static std::string show(Fusion mode) { return quote(kModes.at(static_cast<std::size_t>(mode))); }
+};
+
 // An empty one unsets what a weaker source gave.
 struct Path : Kind {
   static constexpr std::string_view kPlaceholder = "PATH";
@@ -199,6 +211,10 @@ std::span<const Setting> settings() {
           "Compute threads (default: one per available CPU)"),
       row("data_dir", &Config::data_dir, Path{},
           "The folder below which clients may load and save (default: none)"),
+      row("kernel_cache", &Config::kernel_cache, Path{},
+          "A private folder for compiled kernels; '' for none (default: ~/.cache/opchain)"),
+      row("fusion", &Config::fusion, FusionMode{},
+          "Which runs of ops become one kernel: off, hot or always (default: hot)"),
       row("log_level", &Config::log_level, LogLevel{},
           "trace, debug, info, warning, error or off (default: info)"),
       row("shutdown_grace", &Config::shutdown_grace, kDurationOrZero,

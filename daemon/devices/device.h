@@ -19,12 +19,29 @@ struct Call {
   const Attributes& attributes;
   // With any strides. A null entry stands for the next of attributes.scalars.
   std::span<const TensorView* const> inputs;
-  // Dense, and possibly empty. The op writes all of it. It overlaps no input, except that a
-  // pointwise op's output may be the very memory of a dense input.
+  // Possibly empty, and row-major unless the op is pointwise. The op writes all of it, except that
+  // a scatter finds its first input there and changes that. It overlaps no other input, though a
+  // pointwise op's output may be the very elements of one.
   const TensorView& output;
   DType compute;
   // Set when nobody wants the result any more. Long work then ends soon, with any status.
   const std::atomic<bool>& abandoned;
+};
+
+// Calls to run as one, with the bits that they would have given one by one.
+//
+// They are pointwise ops of one shape that isn't empty, none of which can_fail(). An input may be
+// an earlier call's `output`, by its address. Such an output has null data if nothing else needs
+// it, and any other may be the very elements of an input of any of the calls.
+//
+// The last call may be a reduction of an earlier output. Where that output's strides let two kept
+// axes, or two reduced ones, count as one, so do those of every other tensor.
+struct Fused {
+  static constexpr std::size_t kMaxCalls = 32;
+  // Distinct inputs from outside, scalars, and outputs that have data.
+  static constexpr std::size_t kMaxOperands = 14;
+
+  std::span<const Call> calls;
 };
 
 // Marks the end of an op that outlasts Stream::enqueue().
@@ -46,6 +63,7 @@ class Stream {
   // Never blocks. Either the op ends within some tens of microseconds and its status is returned,
   // or nothing is returned and `done` is signalled later. A message gives the cause alone.
   virtual std::optional<Status> enqueue(const Call& call, Event& done) = 0;
+  virtual std::optional<Status> enqueue(Fused run, Event& done) = 0;
 };
 
 // Where another process of the host finds a buffer.
@@ -76,6 +94,19 @@ class Heap {
 
 enum class Sharing : bool { kPrivate, kShareable };
 
+// Since the device started.
+struct KernelCounts {
+  std::uint64_t hits = 0;   // Found in memory.
+  std::uint64_t loads = 0;  // Found on disk.
+  std::uint64_t compiles = 0;
+};
+
+struct DeviceOptions {
+  std::size_t threads = 1;
+  // An existing private folder for compiled kernels, or empty.
+  std::string kernel_cache = {};
+};
+
 // Outlives its heaps and streams.
 class Device {
  public:
@@ -83,6 +114,7 @@ class Device {
 
   virtual std::string name() const = 0;
   virtual std::string description() const = 0;
+  virtual KernelCounts kernel_counts() const = 0;
 
   // A shareable heap keeps its large buffers where other processes of the host can map them.
   virtual std::unique_ptr<Heap> make_heap(Sharing sharing) = 0;

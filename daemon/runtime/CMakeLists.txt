@@ -10,6 +10,8 @@ add_library(
   op.cc
   ops/compute.cc
   ops/exchange.cc
+  ops/fusion.cc
+  ops/placement.cc
   ops/session_ops.cc
   ops/storage.cc
   ops/sync.cc

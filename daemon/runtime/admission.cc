@@ -114,6 +114,7 @@ Status Session::submit(OpRequest request) {
   op.arrival = worker_.tick();
   op.credit_bytes = request.credit_bytes;
   op.device = request.device;
+  op.origin = request.origin;
   op.reported = request.reported;
   if (Status defect = classify(request, op); !defect.ok()) {
     op.ensure_extras().defect = std::move(defect);

@@ -41,10 +41,14 @@ Prospects survey(const Session& session) {
 
 Account& Reservation::account() const { return op_.session.account(op_.device); }
 
+Ref<Storage> Reservation::now(Op& op, std::size_t bytes) {
+  MemoryQueue& queue = op.session.worker().memory_queue();
+  if (!queue.waiting_.empty()) queue.serve(op.arrival);
+  return op.session.account(op.device).try_allocate(bytes);
+}
+
 bool Reservation::await_ready() {
-  MemoryQueue& queue = op_.session.worker().memory_queue();
-  if (!queue.waiting_.empty()) queue.serve(op_.arrival);
-  storage_ = account().try_allocate(bytes_);
+  storage_ = now(op_, bytes_);
   if (storage_ == nullptr && !account().could_ever_fit(bytes_))
     refusal_ = account().shortage(bytes_);
   return met();

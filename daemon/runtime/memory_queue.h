@@ -15,6 +15,9 @@ class Reservation final : public Condition {
  public:
   Reservation(Op& op, std::size_t bytes) : op_(op), bytes_(bytes) {}
 
+  // For those who won't wait. Null if there is no room.
+  static Ref<Storage> now(Op& op, std::size_t bytes);
+
   bool met() const override { return storage_ != nullptr || !refusal_.ok() || op_.stopped(); }
   bool await_ready();
   void await_suspend(std::coroutine_handle<> activity);

@@ -27,12 +27,20 @@ struct Object : Counted<Object> {
   // The spec may be known well before the data.
   void describe(const TensorSpec& spec) {
     static_cast<TensorSpec&>(value.view) = spec;
+    describe();
+  }
+  // The same, for a spec that is in `value` already.
+  void describe() {
     described = true;
     wake_all(waiters);
   }
   // After describe(): the object will be dense, in `storage`.
   void place(Ref<Storage> storage) {
     value.view.strides = dense_strides(value.view.shape);
+    hold(std::move(storage));
+  }
+  // The same, with the strides that are in `value` already.
+  void hold(Ref<Storage> storage) {
     value.view.data = storage->data();
     value.storage = std::move(storage);
   }

@@ -61,6 +61,8 @@ void ObjectTable::free(Id id, Time now) {
     found->second->freed_early = true;
   } else {
     if (found->second->exported) exports_.erase(id);
+    // An unfinished upload wants to know.
+    wake_all(found->second->waiters);
     objects_.erase(found);
   }
 }

@@ -47,6 +47,8 @@ Status blame(const Op& op, const Status& cause) {
       .op = std::string(op.name()),
       .worker = at_fault.empty() ? worker.name() : at_fault,
       .id = worker.next_failure_id(),
+      .cause = cause.details().cause,
+      .origin = op.origin,
   });
 }
 

@@ -31,9 +31,13 @@ class Activity {
   using Handle = std::coroutine_handle<promise_type>;
 
   Activity() = default;
-  Activity(Activity&& other) noexcept : handle_(std::exchange(other.handle_, nullptr)) {}
+  // For a function that had nothing to wait for, which then needs no coroutine frame.
+  Activity(Status ending) : ending_(std::move(ending)) {}
+  Activity(Activity&& other) noexcept
+      : handle_(std::exchange(other.handle_, nullptr)), ending_(std::move(other.ending_)) {}
   Activity& operator=(Activity other) noexcept {
     std::swap(handle_, other.handle_);
+    ending_ = std::move(other.ending_);
     return *this;
   }
   ~Activity() {
@@ -42,12 +46,13 @@ class Activity {
 
   explicit operator bool() const { return static_cast<bool>(handle_); }
   void resume() const { handle_.resume(); }
-  bool done() const { return handle_.done(); }
-  Status take_status() const { return std::move(handle_.promise().status); }
+  bool done() const { return !handle_ || handle_.done(); }
+  Status take_status() { return std::move(handle_ ? handle_.promise().status : ending_); }
 
  private:
   explicit Activity(Handle handle) : handle_(handle) {}
   Handle handle_;
+  Status ending_;
 };
 
 struct OpType {
@@ -121,6 +126,11 @@ struct Op : Waiter {
   std::size_t credit_bytes = 0;
   std::uint32_t device = 0;
   std::uint32_t inputs_ready = 0;
+  std::uint32_t origin = 0;
+  // For a tensor op that has been planned: Inferred::compute.
+  DType compute = DType::kBool;
+  // Whether it may yet lead a fused run, and whether it has been part of one.
+  enum class Fusing : std::uint8_t { kOpen, kAlone, kDone } fusion = Fusing::kOpen;
   bool reported = false;
   bool posted = false;
   std::atomic<bool> abandoned = false;
@@ -161,8 +171,9 @@ class Completion final : public Event {
 
   void signal(Status status) override;
 
+  bool done() const { return status_.has_value(); }
   auto wait(Wait reason) {
-    return op_.until(reason, [this] { return status_.has_value(); });
+    return op_.until(reason, [this] { return done(); });
   }
   const Status& status() const { return *status_; }
 

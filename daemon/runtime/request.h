@@ -52,6 +52,7 @@ struct OpRequest {
   Id in_chain = 0;
   Id out_chain = 0;
   std::uint64_t scope = 0;
+  std::uint32_t origin = 0;
   Duration timeout = {};
   std::size_t credit_bytes = 0;
   // Whether the listener hears of this op's credits and failure.

@@ -49,6 +49,8 @@ class Session {
   ChainTable::List& chains() { return chains_.all(); }
   const ChainTable::List& chains() const { return chains_.all(); }
   Account& account(std::uint32_t device) const { return *accounts_[device]; }
+  // When the op starts. A second call does nothing.
+  void release_inputs(Op& op);
 
  private:
   // session.cc
@@ -65,7 +67,7 @@ class Session {
   void advance(Op& op);
   // Nothing if the op has to wait; otherwise, whether it can run.
   std::optional<Status> clearance(Op& op);
-  void release_inputs(Op& op);
+
   void finish(Op& op, Status status);
   Status account_for_failure(Op& op, const Status& cause);
 

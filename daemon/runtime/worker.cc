@@ -19,6 +19,7 @@ Worker::Worker(Loop& loop, Peers& peers, WorkerOptions options)
       incarnation_(random_number()),
       limits_(options.limits),
       session_quota_bytes_(std::min(options.session_quota_bytes, options.memory_limit_bytes)),
+      fusion_(options.fusion),
       data_(std::move(options.data)) {
   for (std::unique_ptr<Device>& device : options.devices) {
     auto memory = std::make_unique<Memory>(loop, limits_, options.memory_limit_bytes,
@@ -65,6 +66,12 @@ Result<const Publication*> Worker::lookup(const std::string& name) const {
 
 Status Worker::unpublish(const std::string& name) {
   return catalog_.erase(name) == 0 ? not_published(name) : Status();
+}
+
+std::int64_t Worker::add_heat(std::size_t signature, std::int64_t work) {
+  if (heat_.size() == Limits::kMaxWatchedRuns) heat_.clear();
+  std::int64_t& heat = heat_[signature];
+  return heat = std::min(heat + work, INT64_MAX / 2);
 }
 
 Status Worker::error(ErrorCode code, std::string_view predicate) {

@@ -7,6 +7,7 @@
 
 #include "core/files/tensor_files.h"
 #include "core/task_threads.h"
+#include "daemon/runtime/fusion_mode.h"
 #include "daemon/runtime/memory_queue.h"
 #include "daemon/runtime/peers.h"
 #include "daemon/runtime/session.h"
@@ -22,6 +23,7 @@ struct WorkerOptions {
   // Null if clients get no files.
   std::unique_ptr<Folder> data = nullptr;
   Limits limits = {};
+  Fusion fusion = Fusion::kHot;
 };
 
 struct Publication {
@@ -42,6 +44,7 @@ class Worker {
     std::uint64_t ended_ops = 0;
     std::uint64_t failed_ops = 0;
     std::uint64_t in_place_ops = 0;
+    std::uint64_t fused_ops = 0;
   };
   // By number. A closed session stays until its running ops have ended.
   using Sessions = std::map<std::uint64_t, std::unique_ptr<Session>>;
@@ -76,6 +79,9 @@ class Worker {
   TaskThreads& background() { return background_; }
   MemoryQueue& memory_queue() { return memory_queue_; }
   Counters& counters() { return counters_; }
+  Fusion fusion() const { return fusion_; }
+  // Adds to the work that runs of ops with this signature have done, and returns the total.
+  std::int64_t add_heat(std::size_t signature, std::int64_t work);
   // A number that grows with each call, to order events by.
   std::uint64_t tick() { return ++ticks_; }
   std::uint64_t next_failure_id() { return (incarnation_ + (2 * tick())) | 1; }
@@ -89,6 +95,7 @@ class Worker {
   const std::uint64_t incarnation_;
   const Limits limits_;
   const std::size_t session_quota_bytes_;
+  const Fusion fusion_;
   const std::unique_ptr<Folder> data_;
 
   MemoryQueue memory_queue_{*this};
@@ -98,6 +105,7 @@ class Worker {
   std::uint64_t sessions_opened_ = 0;
   std::uint64_t ticks_ = 0;
   Counters counters_;
+  absl::flat_hash_map<std::size_t, std::int64_t> heat_;
   TaskThreads background_{Limits::kMaxBackgroundThreads};
 };
 

@@ -39,12 +39,17 @@ Status get_status(Frontend& frontend, const v1::Empty& /*none*/, v1::WorkerStatu
     status.add_listeners(printable(to_string(address)));
   }
   status.set_data_dir(printable(frontend.config.data_dir.native()));
+  status.set_kernel_cache(printable(frontend.config.kernel_cache.native()));
   for (const Worker::Place& place : worker.places()) {
     v1::DeviceStatus& device = *status.add_devices();
     encode(place, *device.mutable_info());
     device.set_used_bytes(place.memory->used_bytes());
     device.set_peak_bytes(place.memory->peak_bytes());
     device.set_pooled_bytes(place.memory->pooled_bytes());
+    const KernelCounts kernels = place.device->kernel_counts();
+    device.set_kernel_hits(kernels.hits);
+    device.set_kernel_loads(kernels.loads);
+    device.set_kernel_compiles(kernels.compiles);
   }
   status.set_sessions(worker.sessions().size());
   for (const auto& [number, session] : worker.sessions()) {
@@ -56,6 +61,7 @@ Status get_status(Frontend& frontend, const v1::Empty& /*none*/, v1::WorkerStatu
   status.set_ended_ops(worker.counters().ended_ops);
   status.set_failed_ops(worker.counters().failed_ops);
   status.set_in_place_ops(worker.counters().in_place_ops);
+  status.set_fused_ops(worker.counters().fused_ops);
   return {};
 }
 

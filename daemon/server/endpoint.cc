@@ -186,7 +186,11 @@ void Endpoint::on_closed(const Status& reason) {
   session_ = nullptr;
   closed_ = reason;
 
-  for (grpc::ServerContext* const fetch : fetches_) fetch->TryCancel();
+  // A call whose write is stuck in its socket outlasts its cancellation, so its tensor goes now.
+  for (const auto& [call, chunker] : fetches_) {
+    call->TryCancel();
+    chunker->abandon(reason);
+  }
   write_soon();
   farewell_timer_.set(frontend_.loop, frontend_.loop.now() + kFarewell, [this] {
     if (stream_ != nullptr) stream_->context.TryCancel();

@@ -7,6 +7,8 @@
 
 namespace opchain::daemon {
 
+class Chunker;
+
 struct StreamCall : Rpc {
   using Rpc::Rpc;
 
@@ -35,7 +37,7 @@ class Endpoint final : public SessionListener, public std::enable_shared_from_th
   bool connected() const { return stream_ != nullptr; }
 
   // The calls that are sending the session's tensors. They end when it does.
-  absl::flat_hash_set<grpc::ServerContext*>& fetches() { return fetches_; }
+  absl::flat_hash_map<grpc::ServerContext*, Chunker*>& fetches() { return fetches_; }
 
  private:
   void attach(const std::shared_ptr<StreamCall>& call);
@@ -64,7 +66,7 @@ class Endpoint final : public SessionListener, public std::enable_shared_from_th
   Outbox outbox_;
   bool write_posted_ = false;
   Timer farewell_timer_;
-  absl::flat_hash_set<grpc::ServerContext*> fetches_;
+  absl::flat_hash_map<grpc::ServerContext*, Chunker*> fetches_;
 };
 
 }  // namespace opchain::daemon

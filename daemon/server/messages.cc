@@ -24,6 +24,7 @@ OpRequest decode(v1::Op& op) {
       .in_chain = op.in_chain(),
       .out_chain = op.out_chain(),
       .scope = op.scope(),
+      .origin = op.origin(),
       .timeout = std::chrono::microseconds(std::min(op.timeout_us(), kMaxTimeoutUs)),
       .credit_bytes = wire::credit_bytes(op),
   };

@@ -21,6 +21,8 @@ class Chunker {
 
   // Null after the last. The message is valid until the next call.
   const v1::Chunk* next();
+  // Lets go of the tensor. There are no more chunks.
+  void abandon(const Status& reason) { tensor_ = reason; }
 
  private:
   Result<HeldTensor> tensor_;

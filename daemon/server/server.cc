@@ -5,6 +5,8 @@
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 #include <spdlog/spdlog.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <future>
@@ -23,6 +25,11 @@ using namespace std::chrono_literals;
 // For sessions' last reports to go out, and then for all else to let go.
 constexpr auto kFarewell = 200ms;
 constexpr auto kTeardown = 5s;
+
+ino_t inode_of(int descriptor) {
+  struct stat status = {};
+  return ::fstat(descriptor, &status) == 0 ? status.st_ino : 0;
+}
 
 class GrpcServer final : public Server {
  public:
@@ -60,6 +67,7 @@ class GrpcServer final : public Server {
       frontend_->exiting = true;
       const Status reason = worker_->error(ErrorCode::kWorkerLost, "has shut down");
       for (const auto& [number, session] : worker_->sessions()) session->close(reason);
+      loop_->call_at(loop_->now() + kFarewell, [this] { sever_connections(); });
     });
     server_->Shutdown(std::chrono::system_clock::now() + kFarewell);
     const bool released = wait_until(kTeardown, [&] {
@@ -79,6 +87,7 @@ class GrpcServer final : public Server {
 
   void accept(Descriptor connection) override {
     grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
+    sockets_[connection.get()] = inode_of(connection.get());
     parameters.fd = connection.release();
     acceptor_->HandleNewConnection(&parameters);
   }
@@ -113,6 +122,13 @@ class GrpcServer final : public Server {
     return true;
   }
 
+  // gRPC would wait for ever on a client that has stopped reading.
+  void sever_connections() const {
+    for (const auto& [socket, inode] : sockets_) {
+      if (inode_of(socket) == inode) ::shutdown(socket, SHUT_RDWR);
+    }
+  }
+
   void stop_serving() {
     frontend_->serving = false;
     for (wire::Step* const watcher : std::exchange(frontend_->health_watchers, {})) {
@@ -123,6 +139,8 @@ class GrpcServer final : public Server {
   const Config config_;
   const std::array<std::unique_ptr<Service>, 3> services_ = {
       make_worker_service(), make_admin_service(), make_health_service()};
+  // What was last accepted under each descriptor. gRPC may have closed it since.
+  absl::flat_hash_map<int, ino_t> sockets_;
   std::optional<wire::EventLoop> loop_;
   std::unique_ptr<grpc::Server> server_;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
@@ -144,6 +162,7 @@ Result<std::unique_ptr<Server>> Server::start(const Config& config,
       .memory_limit_bytes = config.memory_limit_bytes,
       .session_quota_bytes = config.session_quota_bytes,
       .limits = config.limits,
+      .fusion = config.fusion,
   };
   if (!config.data_dir.empty()) {
     auto data = Folder::confined(config.data_dir);

@@ -163,10 +163,10 @@ wire::Detached fetch(std::unique_ptr<FetchCall> call) {
   co_await call->step;
 
   if (status.ok()) {
-    (*endpoint)->fetches().insert(&call->context);
     Chunker chunker(
         outcome.status.ok() ? Result<HeldTensor>(std::move(outcome.value)) : outcome.status,
         request.offset(), request.length());
+    (*endpoint)->fetches().emplace(&call->context, &chunker);
     while (const v1::Chunk* const chunk = chunker.next()) {
       const bool written = co_await call->write(*chunk);
       if (!written) break;

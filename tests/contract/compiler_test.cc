@@ -35,7 +35,7 @@ TEST_CASE("each node of a graph rounds as it would alone, on every vector width"
   const std::string processor = GENERATE("", "haswell", "x86-64");
   if (processor == "haswell" && !__builtin_cpu_supports("avx2")) return;
   CAPTURE(processor);
-  KernelCache cache(8, processor);
+  KernelCache cache({8, processor});
   const auto all = [](DType dtype, Number value) { return array(dtype, Numbers(19, value)); };
 
   // A fused multiply-add would leave 2^-24.
@@ -62,7 +62,7 @@ TEST_CASE("each node of a graph rounds as it would alone, on every vector width"
 }
 
 TEST_CASE("threads that ask for one spec share one kernel") {
-  KernelCache cache;
+  KernelCache cache({});
   std::array<std::shared_ptr<Kernel>, 8> found;
   {
     std::vector<std::jthread> threads(found.size());
@@ -79,7 +79,7 @@ TEST_CASE("threads that ask for one spec share one kernel") {
 }
 
 TEST_CASE("a full cache forgets its stalest kernel, which its holder can still run") {
-  KernelCache cache(2);
+  KernelCache cache({.capacity = 2});
   const auto find = [&](std::string_view op) {
     return cache.find({{{kInt32}}, {node(op, kInt32, {0})}, {}});
   };

@@ -30,7 +30,7 @@ TEST_CASE("1, 2, 3 and 8 threads give the same bits") {
                                      array(kFloat64, {1100, 1200}, values)};
   std::vector<std::vector<std::byte>> first;
   for (const std::size_t threads : {1, 2, 3, 8}) {
-    Rig rig(daemon::make_cpu_device(threads));
+    Rig rig(daemon::make_cpu_device({threads}));
     std::vector<std::vector<std::byte>> results;
     for (const Array& x : inputs) {
       const Array transposed = view("matrix_transpose", x);
@@ -46,7 +46,7 @@ TEST_CASE("1, 2, 3 and 8 threads give the same bits") {
 }
 
 TEST_CASE("math gives the same bits in the body, in the tail and with any stride") {
-  Rig rig(daemon::make_cpu_device(1));
+  Rig rig(daemon::make_cpu_device({1}));
   Random random(2);
   for (const DType dtype : {kFloat32, kFloat64}) {
     Numbers values(1000);
@@ -64,7 +64,7 @@ TEST_CASE("math gives the same bits in the body, in the tail and with any stride
 }
 
 TEST_CASE("once compiled, small ops of every kind end inline, on a new stream too") {
-  Rig rig(daemon::make_cpu_device(1));
+  Rig rig(daemon::make_cpu_device({1}));
   const Array x = array(kFloat32, {16, 16}, Numbers(256, 1));
   const Array transposed = view("matrix_transpose", x);
   const Array indices = array(kInt64, {1, 0});
@@ -87,7 +87,7 @@ TEST_CASE("once compiled, small ops of every kind end inline, on a new stream to
 }
 
 TEST_CASE("released pages serve other sizes, until they are trimmed") {
-  const auto device = daemon::make_cpu_device(1);
+  const auto device = daemon::make_cpu_device({1});
   const auto heap = device->make_heap(GENERATE(Sharing::kPrivate, Sharing::kShareable));
   // Keeps the arena mapped, so that its pages can be looked at.
   REQUIRE(heap->allocate(2 * kMiB) != nullptr);
@@ -113,7 +113,7 @@ TEST_CASE("released pages serve other sizes, until they are trimmed") {
 }
 
 TEST_CASE("a shareable buffer can be mapped read-only, and its file can't be resized") {
-  const auto device = daemon::make_cpu_device(1);
+  const auto device = daemon::make_cpu_device({1});
   const auto heap = device->make_heap(Sharing::kShareable);
   REQUIRE(heap->allocate(kMiB + 1) != nullptr);
   std::byte* data = heap->allocate(kMiB);

@@ -33,7 +33,7 @@ Inferred checked_infer(const OpDef& op, const Attributes& attributes,
 std::vector<std::string> device_names() { return {"cpu", "delayed"}; }
 
 std::unique_ptr<daemon::Device> make_device(const std::string& name) {
-  auto cpu = daemon::make_cpu_device(2);
+  auto cpu = daemon::make_cpu_device({2});
   return name == "cpu" ? std::move(cpu) : make_delayed_device(std::move(cpu), 1);
 }
 

@@ -4,7 +4,7 @@
 #include "tests/support/delayed_device.h"
 
 int main(int argc, char** argv) {
-  return opchain::daemon::run(argc, argv, [](std::size_t threads) {
-    return opchain::testing::make_delayed_device(opchain::daemon::make_cpu_device(threads), 1);
+  return opchain::daemon::run(argc, argv, [](const opchain::daemon::DeviceOptions& options) {
+    return opchain::testing::make_delayed_device(opchain::daemon::make_cpu_device(options), 1);
   });
 }

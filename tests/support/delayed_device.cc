@@ -58,6 +58,12 @@ class DelayedStream final : public Stream {
       : inner_(std::move(inner)), delayer_(delayer) {}
 
   std::optional<Status> enqueue(const Call& call, Event& done) override {
+    return delay(call, done);
+  }
+  std::optional<Status> enqueue(Fused run, Event& done) override { return delay(run, done); }
+
+ private:
+  std::optional<Status> delay(const auto& call, Event& done) {
     // The task shares the stream, as the op may end, and its owner let go, before enqueue()
     // returns.
     delayer_.post([inner = inner_, call, &done] {
@@ -66,7 +72,6 @@ class DelayedStream final : public Stream {
     return std::nullopt;
   }
 
- private:
   std::shared_ptr<Stream> inner_;
   Delayer& delayer_;
 };
@@ -78,6 +83,8 @@ class DelayedDevice final : public Device {
 
   std::string name() const override { return inner_->name(); }
   std::string description() const override { return inner_->description() + ", delayed"; }
+
+  KernelCounts kernel_counts() const override { return inner_->kernel_counts(); }
 
   std::unique_ptr<Heap> make_heap(Sharing sharing) override { return inner_->make_heap(sharing); }
   std::unique_ptr<Stream> make_stream() override {

@@ -31,6 +31,15 @@ enum class ErrorCode : std::uint8_t {
   kInternal,
 };
 
+// Narrows kInvalidArgument and kFailed down. The values are those of the wire protocol.
+enum class Cause : std::uint8_t {
+  kOther,
+  kDType,           // The op isn't defined for an operand's dtype.
+  kIndex,           // An index or an axis is out of range.
+  kOverflow,        // An integer scalar doesn't fit its dtype.
+  kDivisionByZero,  // Of integers.
+};
+
 // Such as "out_of_memory".
 std::string_view to_string(ErrorCode code);
 
@@ -41,6 +50,9 @@ struct ErrorDetails {
   std::string worker = {};
   // Equal in all copies of one failure that a worker raised; 0 for an error raised elsewhere.
   std::uint64_t id = 0;
+  Cause cause = Cause::kOther;
+  // The label that the client gave the op that failed first, or 0.
+  std::uint32_t origin = 0;
 };
 
 // what() is complete for people. Programs should look at code(), never at the text.
@@ -52,6 +64,7 @@ class Error : public std::runtime_error {
       : Error(std::make_shared<const ErrorDetails>(ErrorDetails{code, std::move(message)})) {}
 
   ErrorCode code() const { return details_->code; }
+  Cause cause() const { return details_->cause; }
   // The op that failed first, which may be far upstream of the tensor that was fetched; or empty.
   const std::string& op() const { return details_->op; }
   // The worker at fault, or empty.

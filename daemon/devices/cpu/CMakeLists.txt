@@ -1,4 +1,5 @@
 find_library(DNNL_LIBRARY dnnl REQUIRED)
+pkg_check_modules(highway REQUIRED IMPORTED_TARGET GLOBAL libhwy-contrib libhwy)
 
 # The serial OpenBLAS, by its own path and linked statically: the system's default may be a threaded
 # build, and blas.cc has to wrap two of its functions.
@@ -12,22 +13,28 @@ add_library(
   concat.cc
   cpu_device.cc
   creation.cc
+  graph.cc
   host_heap.cc
+  indices.cc
   kernel_finder.cc
   matmul.cc
   nest.cc
   page_pool.cc
   pointwise.cc
+  positions.cc
   range_set.cc
   reduction.cc
   reduction_plan.cc
+  scan.cc
+  scatter.cc
   slab_pool.cc
+  sort.cc
   sweep.cc
   take.cc
   thread_pool.cc)
 target_include_directories(opchain_cpu SYSTEM PRIVATE ${OPENBLAS_SERIAL_INCLUDE}/openblas-serial)
 target_link_libraries(opchain_cpu PUBLIC opchain_ops opchain_compiler
-                      PRIVATE ${DNNL_LIBRARY} gomp ${OPENBLAS_SERIAL_LIBRARY})
+                      PRIVATE PkgConfig::highway ${DNNL_LIBRARY} gomp ${OPENBLAS_SERIAL_LIBRARY})
 target_link_options(opchain_cpu INTERFACE LINKER:--wrap=blas_memory_alloc,--wrap=blas_memory_free)
-# Vectorises the integer products.
-set_source_files_properties(blas.cc PROPERTIES COMPILE_OPTIONS -O3)
+# Vectorises their plain loops.
+set_source_files_properties(blas.cc scan.cc scatter.cc sort.cc PROPERTIES COMPILE_OPTIONS -O3)

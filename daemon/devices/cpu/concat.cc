@@ -23,7 +23,7 @@ class ConcatJob final : public Job {
       for (std::size_t axis = 0; axis < output.shape.size(); ++axis) {
         nest.append({input->shape[axis], {byte_stride(*input, axis), byte_stride(output, axis)}});
       }
-      SingleOp copy = cast_op({input->dtype}, output.dtype);
+      KernelSpec copy = spec_of(cast_op({input->dtype}, output.dtype));
       Sweep& sweep =
           parts_.emplace_back(Part{tiles, {std::move(nest), {input->data, window}, copy}}).sweep;
       sweep.bind(*use(kernels.find(copy)));

@@ -2,6 +2,8 @@
 
 #include <fstream>
 
+#include "core/limits.h"
+#include "core/task_threads.h"
 #include "daemon/devices/cpu/blas.h"
 #include "daemon/devices/cpu/host_heap.h"
 #include "daemon/devices/cpu/jobs.h"
@@ -32,24 +34,49 @@ Status run_here(Job& job) {
   return {};
 }
 
+// Compiling has threads of its own, so it neither waits for the pool nor holds it up.
+void prepare_and_run(std::shared_ptr<Job> job, ThreadPool& pool, const std::atomic<bool>& abandoned,
+                     Event& done) {
+  Status status;
+  while (status.ok() && !job->ready()) status = abandoned ? unwanted() : job->prepare();
+  if (status.ok() && !job->small()) return pool.submit(std::move(job), abandoned, done);
+  if (status.ok()) status = run_here(*job);
+  job.reset();
+  done.signal(std::move(status));
+}
+
 class CpuStream final : public Stream {
  public:
-  CpuStream(KernelCache& kernels, Blas& blas, ThreadPool& pool)
-      : blas_(blas), pool_(pool), kernels_(kernels) {}
+  CpuStream(KernelCache& kernels, Blas& blas, ThreadPool& pool, TaskThreads& preparers)
+      : blas_(blas), pool_(pool), preparers_(preparers), kernels_(kernels) {}
 
   std::optional<Status> enqueue(const Call& call, Event& done) override {
-    if (call.output.size() == 0) return Status();
+    // Counts that add up to 0 may still be wrong.
+    if (call.output.size() == 0 && call.op.kind != OpKind::kPositions) return Status();
     if (call.op.kind == OpKind::kPointwise) {
       if (std::optional<Status> ended = try_pointwise(call, kernels_)) return ended;
     }
-    std::unique_ptr<Job> job = make_job(call);
-    if (job->small() && job->ready()) return run_here(*job);
-    pool_.submit(std::move(job), call.abandoned, done);
+    return enqueue(Fused{{&call, 1}}, done);
+  }
+
+  std::optional<Status> enqueue(Fused run, Event& done) override {
+    std::shared_ptr<Job> job = make_job(run.calls);
+    const std::atomic<bool>& abandoned = run.calls.front().abandoned;
+    if (!job->ready()) {
+      preparers_.submit([job = std::move(job), &pool = pool_, &abandoned, &done]() mutable {
+        prepare_and_run(std::move(job), pool, abandoned, done);
+      });
+    } else if (job->small()) {
+      return run_here(*job);
+    } else {
+      pool_.submit(std::move(job), abandoned, done);
+    }
     return std::nullopt;
   }
 
  private:
-  std::unique_ptr<Job> make_job(const Call& call) {
+  std::unique_ptr<Job> make_job(std::span<const Call> calls) {
+    const Call& call = calls.back();
     switch (call.op.kind) {
       case OpKind::kCreate:
         return make_creation_job(call);
@@ -57,49 +84,70 @@ class CpuStream final : public Stream {
         return make_concat_job(call, kernels_);
       case OpKind::kGather:
         return make_take_job(call);
+      case OpKind::kScatter:
+        return make_scatter_job(call);
+      case OpKind::kPositions:
+        return make_positions_job(call);
+      case OpKind::kScan:
+        return make_scan_job(call);
+      case OpKind::kSort:
+        return make_sort_job(call);
+      case OpKind::kSearch:
+        return make_search_job(call);
       case OpKind::kReduce:
-        return make_reduction_job(call, kernels_);
+        return make_reduction_job(calls, kernels_);
       case OpKind::kMatmul:
         return make_matmul_job(call, kernels_, blas_);
       case OpKind::kPointwise:
       case OpKind::kView:
+      case OpKind::kAssign:
         break;
     }
-    check_invariant(call.op.kind == OpKind::kPointwise, "a view never reaches a device");
-    return make_pointwise_job(call, kernels_);
+    check_invariant(call.op.kind == OpKind::kPointwise, "the runtime does views and assignments");
+    return make_pointwise_job(calls, kernels_);
   }
 
   Blas& blas_;
   ThreadPool& pool_;
+  TaskThreads& preparers_;
   KernelFinder kernels_;
 };
 
 class CpuDevice final : public Device {
  public:
-  explicit CpuDevice(std::size_t threads)
+  CpuDevice(std::size_t threads, const std::string& kernel_cache)
       : description_(
             fmt::format("{}, {} thread{}", processor_model(), threads, threads == 1 ? "" : "s")),
+        kernels_({.folder = kernel_cache}),
         pool_(threads) {}
 
-  std::string name() const override { return "cpu"; }
+  std::string name() const override { return "cpu:0"; }
   std::string description() const override { return description_; }
+
+  KernelCounts kernel_counts() const override {
+    const KernelCache::Counters& counters = kernels_.counters();
+    return {counters.hits, counters.loads, counters.compiles};
+  }
 
   std::unique_ptr<Heap> make_heap(Sharing sharing) override { return make_host_heap(sharing); }
   std::unique_ptr<Stream> make_stream() override {
-    return std::make_unique<CpuStream>(kernels_, blas_, pool_);
+    return std::make_unique<CpuStream>(kernels_, blas_, pool_, preparers_);
   }
 
  private:
   std::string description_;
   KernelCache kernels_;
   Blas blas_;
-  ThreadPool pool_;  // Last, so that its threads end before what they use.
+  // Last, so that their threads end before what they use.
+  ThreadPool pool_;
+  TaskThreads preparers_{Limits::kMaxCompilerThreads};
 };
 
 }  // namespace
 
-std::unique_ptr<Device> make_cpu_device(std::size_t threads) {
-  return std::make_unique<CpuDevice>(std::max<std::size_t>(threads, 1));
+std::unique_ptr<Device> make_cpu_device(const DeviceOptions& options) {
+  return std::make_unique<CpuDevice>(std::max<std::size_t>(options.threads, 1),
+                                     options.kernel_cache);
 }
 
 }  // namespace opchain::daemon

@@ -8,7 +8,7 @@
 
 namespace opchain::daemon {
 
-// Large ops run on a pool of `threads`. No result depends on that number.
-std::unique_ptr<Device> make_cpu_device(std::size_t threads);
+// Large ops run on a pool of `options.threads`. No result depends on that number.
+std::unique_ptr<Device> make_cpu_device(const DeviceOptions& options);
 
 }  // namespace opchain::daemon

@@ -13,7 +13,7 @@ namespace opchain::daemon {
 
 // Work is counted in the units of cost(), each about a quarter of a nanosecond.
 // An op of up to this much runs on the thread that enqueues it.
-inline constexpr std::int64_t kInlineWork = 1 << 16;
+inline constexpr std::int64_t kInlineWork = 1 << 18;
 // What a step aims for. Matmul's steps are larger.
 inline constexpr std::int64_t kStepWork = 1 << 18;
 

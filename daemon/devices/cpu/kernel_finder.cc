@@ -6,14 +6,14 @@ SingleOp cast_op(Input input, DType dtype, Sink sink) {
   return {find_op("astype"), dtype, dtype, sink, {input}};
 }
 
-std::shared_ptr<Kernel> KernelFinder::find_shared(const SingleOp& single) {
+KernelSpec spec_of(const SingleOp& single) {
   check_invariant(single.op->arity <= SingleOp::kMaxInputs, "a pointwise op fits a SingleOp");
   KernelSpec spec{{}, {{single.op, single.compute, single.dtype, {}}}, single.sink};
   for (std::uint16_t i = 0; i < single.op->arity; ++i) {
     spec.inputs.push_back(single.inputs[i]);
     spec.nodes[0].operands.push_back(i);
   }
-  return cache_.find(spec);
+  return spec;
 }
 
 }  // namespace opchain::daemon

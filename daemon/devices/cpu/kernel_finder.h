@@ -19,6 +19,8 @@ struct SingleOp {
   std::array<Input, kMaxInputs> inputs = {};
 };
 
+KernelSpec spec_of(const SingleOp& single);
+
 // The input converted to `dtype`.
 SingleOp cast_op(Input input, DType dtype, Sink sink = {});
 
@@ -36,10 +38,14 @@ class KernelFinder {
         (types ^ (reinterpret_cast<std::uintptr_t>(single.op) << 16)) * 0x9e3779b97f4a7c15;
     Entry& entry = entries_[hash >> (64 - kEntryBits)];
     if (entry.op != single.op || entry.types != types) [[unlikely]] {
-      entry = {single.op, types, find_shared(single)};
+      entry = {single.op, types, cache_.find(spec_of(single))};
+    } else {
+      cache_.counters().hits.fetch_add(1, std::memory_order_relaxed);
     }
     return entry.kernel;
   }
+
+  std::shared_ptr<Kernel> find(const KernelSpec& spec) { return cache_.find(spec); }
 
  private:
   static constexpr unsigned kEntryBits = 5;
@@ -53,8 +59,6 @@ class KernelFinder {
   static std::uint64_t pack(DType dtype, auto tag) {
     return static_cast<std::uint64_t>(dtype) | (static_cast<std::uint64_t>(tag) << 4);
   }
-
-  std::shared_ptr<Kernel> find_shared(const SingleOp& single);
 
   KernelCache& cache_;
   std::array<Entry, 1U << kEntryBits> entries_;

@@ -141,10 +141,10 @@ class MatmulJob final : public Job {
     const std::int64_t first = step.tile / down / across * batch_per_tile_;
     const std::int64_t end = std::min(batch_.size(), first + batch_per_tile_);
     for (std::int64_t position = first; position < end; ++position) {
-      const Offsets offsets = batch_.offsets(position);
-      const Matrix a = block(a_, a_.at(offsets[0], row, inner), m, k, scratch);
-      const Matrix b = block(b_, b_.at(offsets[1], inner, column), k, n, scratch + a_bytes);
-      std::byte* out = c_.at(offsets[2], row, column);
+      const auto offset = [&](std::size_t side) { return batch_.offset(position, side); };
+      const Matrix a = block(a_, a_.at(offset(0), row, inner), m, k, scratch);
+      const Matrix b = block(b_, b_.at(offset(1), inner, column), k, n, scratch + a_bytes);
+      std::byte* out = c_.at(offset(2), row, column);
       const Matrix c = c_.convert != nullptr ? Matrix{sums, n} : Matrix{out, n_};
       if (!blas_.multiply({working_, m, n, k, a, b, c, inner > 0})) {
         return failure(ErrorCode::kOutOfMemory, "the system refused scratch memory");

@@ -9,7 +9,7 @@
 namespace opchain::daemon {
 
 // In bytes, for each array. Unused entries are 0.
-using Offsets = std::array<std::int64_t, 4>;
+using Offsets = std::array<std::int64_t, 16>;
 
 struct Axis {
   std::int64_t extent = 1;
@@ -46,20 +46,18 @@ class Nest {
   std::span<const Axis> axes() const { return axes_; }
   std::int64_t size() const;
 
-  // Of the element at a row-major position.
-  Offsets offsets(std::int64_t position) const {
-    Offsets sum = {};
+  // Of an array's element at a row-major position.
+  std::int64_t offset(std::int64_t position, std::size_t array) const {
+    std::int64_t sum = 0;
     for (std::size_t i = axes_.size(); i-- > 0;) {
-      const std::int64_t index = i == 0 ? position : position % axes_[i].extent;
+      sum += (i == 0 ? position : position % axes_[i].extent) * axes_[i].strides[array];
       if (i > 0) position /= axes_[i].extent;
-      for (std::size_t array = 0; array < sum.size(); ++array)
-        sum[array] += index * axes_[i].strides[array];
     }
     return sum;
   }
 
  private:
-  absl::InlinedVector<Axis, 4> axes_;
+  absl::InlinedVector<Axis, 3> axes_;
 };
 
 }  // namespace opchain::daemon

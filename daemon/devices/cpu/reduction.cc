@@ -13,8 +13,9 @@ constexpr std::int64_t kPositionBytes = sizeof(std::int64_t);
 
 Fold fold_of(std::string_view name) {
   if (name == "sum" || name == "mean") return Fold::kSum;
-  if (name == "min") return Fold::kMin;
-  if (name == "max") return Fold::kMax;
+  if (name == "prod") return Fold::kProduct;
+  if (name == "min" || name == "all") return Fold::kMin;
+  if (name == "max" || name == "any") return Fold::kMax;
   if (name == "argmin") return Fold::kArgMin;
   check_invariant(name == "argmax", "the CPU device has every reduction");
   return Fold::kArgMax;
@@ -22,7 +23,9 @@ Fold fold_of(std::string_view name) {
 
 // Every float is summed in float64, which keeps up with memory and needs no compensation.
 DType accumulator_dtype(Fold fold, DType compute) {
-  if (fold == Fold::kSum) return kind_of(compute) == Kind::kReal ? DType::kFloat64 : DType::kInt64;
+  if (fold == Fold::kSum || fold == Fold::kProduct) {
+    return kind_of(compute) == Kind::kReal ? DType::kFloat64 : DType::kInt64;
+  }
   if (compute == DType::kBool) return DType::kUInt8;
   return is_half(compute) ? DType::kFloat32 : compute;
 }
@@ -31,6 +34,7 @@ DType accumulator_dtype(Fold fold, DType compute) {
 double identity(Fold fold) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   if (fold == Fold::kSum) return 0;
+  if (fold == Fold::kProduct) return 1;
   return prefers_less(fold) ? kInfinity : -kInfinity;
 }
 
@@ -41,27 +45,28 @@ struct Accumulators {
 };
 
 struct Strip {
-  std::byte* input;
-  std::byte* output;
+  std::int64_t outer;  // A position in `other_kept`.
+  std::int64_t start;  // Along the kept axis.
   std::int64_t length;
 };
 
 class ReductionJob final : public Job {
  public:
-  ReductionJob(const Call& call, KernelFinder& kernels)
-      : input_(*call.inputs[0]),
+  ReductionJob(std::span<const Call> calls, const Call& call, KernelFinder& kernels)
+      : graph_(calls),
         output_(call.output),
         fold_(fold_of(call.op.name)),
         dtype_(accumulator_dtype(fold_, call.compute)),
-        plan_(input_, *resolve_axes(call.attributes.axes, input_.shape.size()), output_.dtype,
-              fold_),
+        plan_(*call.inputs[0], *resolve_axes(call.attributes.axes, call.inputs[0]->shape.size()),
+              output_.dtype, fold_, graph_),
         mean_(call.op.name == "mean"),
         count_(static_cast<double>(plan_.other_folded.size() * plan_.folded.extent)) {
-    const Axis& row = plan_.rows_are_folded ? plan_.folded : plan_.kept;
-    SingleOp fold = cast_op({input_.dtype, classify(row.strides[0], input_.dtype)}, dtype_,
-                            {plan_.rows_are_folded ? Stride::kUniform : Stride::kDense, fold_});
-    fold.compute = call.compute;
-    fold_kernel_ = use(kernels.find(fold));
+    KernelSpec& spec = graph_.spec;
+    spec.nodes.back().dtype = dtype_;
+    spec.sink = {plan_.rows_are_folded ? Stride::kUniform : Stride::kDense, fold_};
+    classify_operands(spec, plan_.rows_are_folded ? plan_.folded : plan_.kept,
+                      ReductionPlan::kFirstOperand);
+    fold_kernel_ = use(kernels.find(spec));
     store_kernel_ = use(kernels.find(store_op()));
     if (plan_.parts > 1) {
       merge_kernel_ = use(kernels.find(cast_op({dtype_}, dtype_, {Stride::kDense, fold_})));
@@ -69,7 +74,7 @@ class ReductionJob final : public Job {
       partials_ = partials_storage_.reserve(((plan_.strips * plan_.parts) + 1) * strip_bytes());
     }
     set_plan(ceil_div(plan_.strips, plan_.strips_per_tile) * plan_.parts, plan_.steps_per_part,
-             plan_.small);
+             plan_.work <= kInlineWork / fold_kernel_->cost());
   }
 
   Status run(const Step& step) override {
@@ -135,10 +140,11 @@ class ReductionJob final : public Job {
   Strip strip_at(std::int64_t index) const {
     const std::int64_t across = ceil_div(plan_.kept.extent, plan_.strip_length);
     const std::int64_t start = index % across * plan_.strip_length;
-    const Offsets outer = plan_.other_kept.offsets(index / across);
-    return {input_.data + outer[0] + (start * plan_.kept.strides[0]),
-            output_.data + outer[1] + (start * plan_.kept.strides[1]),
-            std::min(plan_.strip_length, plan_.kept.extent - start)};
+    return {index / across, start, std::min(plan_.strip_length, plan_.kept.extent - start)};
+  }
+
+  std::int64_t offset_of(const Strip& strip, std::size_t array) const {
+    return plan_.other_kept.offset(strip.outer, array) + (strip.start * plan_.kept.strides[array]);
   }
 
   void reset(const Accumulators& sums, const Strip& strip) const {
@@ -151,32 +157,36 @@ class ReductionJob final : public Job {
     const std::int64_t start = block % along * plan_.block_length;
     const std::int64_t length = std::min(plan_.block_length, plan_.folded.extent - start);
     const std::int64_t position = (block / along * plan_.folded.extent) + start;
-    const std::int64_t kept = plan_.kept.strides[0];
-    const std::int64_t folded = plan_.folded.strides[0];
-    std::byte* input =
-        strip.input + plan_.other_folded.offsets(block / along)[0] + (start * folded);
-    auto* positions = reinterpret_cast<std::byte*>(sums.positions);
-    if (plan_.rows_are_folded) {
-      const Operand operands[] = {{input, kept, folded},
-                                  {sums.values, item_bytes(dtype_), 0},
-                                  {positions, kPositionBytes, 0}};
-      (*fold_kernel_)(operands, strip.length, length, position);
-    } else {
-      const Operand operands[] = {{input, folded, kept}, {sums.values, 0, 0}, {positions, 0, 0}};
-      (*fold_kernel_)(operands, length, strip.length, position);
+
+    const bool across = plan_.rows_are_folded;
+    std::array<Operand, std::tuple_size_v<Offsets>> operands;
+    Operand* next = operands.data();
+    std::size_t array = ReductionPlan::kFirstOperand;
+    for (std::byte* const origin : graph_.origins) {
+      const std::int64_t kept = plan_.kept.strides[array];
+      const std::int64_t folded = plan_.folded.strides[array];
+      const std::int64_t offset = offset_of(strip, array) +
+                                  plan_.other_folded.offset(block / along, array) +
+                                  (start * folded);
+      *next++ = {origin + offset, across ? kept : folded, across ? folded : kept};
+      ++array;
     }
+    *next++ = {sums.values, across ? item_bytes(dtype_) : 0, 0};
+    *next = {reinterpret_cast<std::byte*>(sums.positions), across ? kPositionBytes : 0, 0};
+    (*fold_kernel_)(operands.data(), across ? strip.length : length, across ? length : strip.length,
+                    position);
   }
 
   void store(const Accumulators& sums, const Strip& strip) {
     std::byte* from =
         finds_position(fold_) ? reinterpret_cast<std::byte*>(sums.positions) : sums.values;
-    const Operand output{strip.output, 0, plan_.kept.strides[1]};
+    const Operand output{output_.data + offset_of(strip, 1), 0, plan_.kept.strides[1]};
     const Operand count{reinterpret_cast<std::byte*>(&count_), 0, 0};
     const Operand operands[] = {{from, 0, 0}, mean_ ? count : output, output};
     (*store_kernel_)(operands, 1, strip.length);
   }
 
-  const TensorView& input_;
+  Graph graph_;
   const TensorView& output_;
   const Fold fold_;
   const DType dtype_;  // Of the accumulators.
@@ -194,10 +204,13 @@ class ReductionJob final : public Job {
 
 }  // namespace
 
-std::unique_ptr<Job> make_reduction_job(const Call& call, KernelFinder& kernels) {
-  if (call.inputs[0]->size() > 0) return std::make_unique<ReductionJob>(call, kernels);
-  return make_fill_job(call.output,
-                       call.op.name == "mean" ? std::numeric_limits<double>::quiet_NaN() : 0.0);
+std::unique_ptr<Job> make_reduction_job(std::span<const Call> calls, KernelFinder& kernels) {
+  const Call& call = calls.back();
+  if (call.inputs[0]->size() > 0) return std::make_unique<ReductionJob>(calls, call, kernels);
+  if (call.op.name == "mean") {
+    return make_fill_job(call.output, std::numeric_limits<double>::quiet_NaN());
+  }
+  return make_fill_job(call.output, call.op.name == "prod" || call.op.name == "all");
 }
 
 }  // namespace opchain::daemon

@@ -24,25 +24,27 @@ bool prefers_folded_rows(const Axis& kept, const Axis& folded) {
 
 }  // namespace
 
-ReductionPlan::ReductionPlan(const TensorView& input, const AxisSet& axes, DType output,
-                             Fold fold) {
+ReductionPlan::ReductionPlan(const TensorView& input, const AxisSet& axes, DType output, Fold fold,
+                             const Graph& graph) {
   std::int64_t output_stride = item_bytes(output);
   for (std::size_t axis = 0; axis < input.shape.size(); ++axis) {
     if (!axes[axis]) output_stride *= input.shape[axis];
   }
   absl::InlinedVector<Axis, 4> folded_axes;
   for (std::size_t axis = 0; axis < input.shape.size(); ++axis) {
+    Axis along = graph.axis(input.shape, axis, kFirstOperand);
+    along.strides[0] = byte_stride(input, axis);
     if (axes[axis]) {
-      folded_axes.push_back({input.shape[axis], {byte_stride(input, axis)}});
+      folded_axes.push_back(along);
     } else {
-      output_stride /= input.shape[axis];
-      other_kept.append({input.shape[axis], {byte_stride(input, axis), output_stride}});
+      along.strides[1] = output_stride /= input.shape[axis];
+      other_kept.append(along);
     }
   }
   // Positions count in row-major order. Any other fold can follow the order of memory.
   if (!finds_position(fold)) {
-    std::ranges::sort(folded_axes, std::greater{},
-                      [](const Axis& axis) { return std::abs(axis.strides[0]); });
+    std::ranges::stable_sort(folded_axes, std::greater{},
+                             [](const Axis& axis) { return std::abs(axis.strides[0]); });
   }
   for (const Axis& axis : folded_axes) other_folded.append(axis);
   kept = other_kept.remove_tightest(0);
@@ -74,7 +76,7 @@ ReductionPlan::ReductionPlan(const TensorView& input, const AxisSet& axes, DType
   parts = ceil_div(steps, steps_per_part);
   const std::int64_t step_work = blocks_per_step * block_work;
   strips_per_tile = steps == 1 ? ceil_div(budget, step_work) : 1;
-  small = steps == 1 && strips <= kInlineWork / cost / step_work;
+  work = std::min(strips, kInlineWork) * std::min(steps, kInlineWork) * step_work;
 }
 
 }  // namespace opchain::daemon

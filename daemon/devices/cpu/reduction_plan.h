@@ -4,6 +4,7 @@
 
 #include "core/ops/axes.h"
 #include "daemon/compiler/kernel_spec.h"
+#include "daemon/devices/cpu/graph.h"
 #include "daemon/devices/cpu/nest.h"
 
 namespace opchain::daemon {
@@ -14,10 +15,14 @@ namespace opchain::daemon {
 //   block  A strip's inputs for a stretch of the folded axis: one kernel call.
 //   part   A run of blocks with accumulators of its own, so that threads can share a strip.
 //
-// Array 0 of each axis is the input, and array 1 the output.
+// Array 0 of each axis is the input, and array 1 the output. Those that a kernel reads or writes on
+// the way follow, and have no say in the plan.
 struct ReductionPlan {
-  // The input isn't empty.
-  ReductionPlan(const TensorView& input, const AxisSet& axes, DType output, Fold fold);
+  static constexpr std::size_t kFirstOperand = 2;
+
+  // The input isn't empty. It need have no data, if `graph` computes it.
+  ReductionPlan(const TensorView& input, const AxisSet& axes, DType output, Fold fold,
+                const Graph& graph);
 
   Axis kept;
   Axis folded;
@@ -35,7 +40,8 @@ struct ReductionPlan {
   std::int64_t steps_per_part;
   std::int64_t parts;
   std::int64_t strips_per_tile;  // More than 1 only if a strip takes a single step.
-  bool small;
+  // For a kernel of cost 1, and saturated.
+  std::int64_t work;
 };
 
 }  // namespace opchain::daemon

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "daemon/devices/cpu/graph.h"
 #include "daemon/devices/cpu/job.h"
 
 namespace opchain::daemon {
@@ -13,19 +14,16 @@ constexpr std::int64_t kTransposedColumns = 128;
 
 }  // namespace
 
-Status division_by_zero() { return failure(ErrorCode::kFailed, "integer division by zero"); }
-
-Sweep::Sweep(Nest nest, const Arrays& arrays, SingleOp& single)
-    : outer_(std::move(nest)), columns_(outer_.remove_innermost()), arrays_(arrays) {
-  const std::size_t output = single.op->arity;
-  const auto input_class = [&](std::size_t i) {
-    return classify(columns_.strides[i], single.inputs[i].dtype);
+Sweep::Sweep(Nest nest, Arrays arrays, KernelSpec& spec)
+    : outer_(std::move(nest)), columns_(outer_.remove_innermost()), arrays_(std::move(arrays)) {
+  const std::size_t inputs = spec.inputs.size();
+  const auto is_strided = [&](std::size_t i) {
+    return classify(columns_.strides[i], spec.inputs[i].dtype) == Stride::kOther;
   };
   std::size_t strided = 0;
-  while (strided < output && input_class(strided) != Stride::kOther) ++strided;
-
+  while (strided < inputs && !is_strided(strided)) ++strided;
   rows_ = outer_.remove_tightest(strided);
-  if (strided < output) {
+  if (strided < inputs) {
     if (columns_.extent < kShortAxis && rows_.extent > columns_.extent) {
       std::swap(rows_, columns_);
     } else {
@@ -33,9 +31,8 @@ Sweep::Sweep(Nest nest, const Arrays& arrays, SingleOp& single)
                     std::abs(rows_.strides[strided]) < std::abs(columns_.strides[strided]);
     }
   }
-  for (std::size_t i = 0; i < output; ++i) single.inputs[i].stride = input_class(i);
-  const bool dense = columns_.extent == 1 || columns_.strides[output] == item_bytes(single.dtype);
-  single.sink.stride = dense ? Stride::kDense : Stride::kOther;
+  classify_operands(spec, columns_, 0);
+  spec.sink.stride = classify_output(columns_, arrays_.size() - 1, spec.nodes.back().dtype);
 }
 
 void Sweep::bind(const Kernel& kernel) {
@@ -69,16 +66,16 @@ Status Sweep::run(std::int64_t tile) const {
   for (std::int64_t block = tile * blocks_per_tile_; block < end; ++block) {
     const std::int64_t column = block % across * block_columns_;
     const std::int64_t row = block / across % down * block_rows_;
-    const Offsets outer = outer_.offsets(block / across / down);
-    std::array<Operand, std::tuple_size_v<Arrays>> operands;
-    for (std::size_t i = 0; i < operands.size(); ++i) {
+    const std::int64_t outer = block / across / down;
+    std::array<Operand, std::tuple_size_v<Offsets>> operands;
+    for (std::size_t i = 0; i < arrays_.size(); ++i) {
       const std::int64_t offset =
-          outer[i] + (row * rows_.strides[i]) + (column * columns_.strides[i]);
+          outer_.offset(outer, i) + (row * rows_.strides[i]) + (column * columns_.strides[i]);
       operands[i] = {arrays_[i] + offset, rows_.strides[i], columns_.strides[i]};
     }
     if ((*kernel_)(operands.data(), std::min(block_rows_, rows_.extent - row),
                    std::min(block_columns_, columns_.extent - column))) {
-      return division_by_zero();
+      return kernel_->spec().nodes.back().op->integer_fault();
     }
   }
   return {};

@@ -1,8 +1,6 @@
 // One pass of a pointwise kernel over arrays of any strides.
 #pragma once
 
-#include <array>
-
 #include "daemon/devices/cpu/kernel_finder.h"
 #include "daemon/devices/cpu/nest.h"
 
@@ -11,11 +9,11 @@ namespace opchain::daemon {
 // Picks the two axes that the kernel covers, and cuts the arrays into blocks of those.
 class Sweep {
  public:
-  // The inputs, and then the output.
-  using Arrays = std::array<std::byte*, SingleOp::kMaxInputs + 1>;
+  // In the kernel's order, as are the arrays of the nest.
+  using Arrays = absl::InlinedVector<std::byte*, 4>;
 
-  // Sets the stride classes of `single`.
-  Sweep(Nest nest, const Arrays& arrays, SingleOp& single);
+  // Sets the stride classes of `spec`.
+  Sweep(Nest nest, Arrays arrays, KernelSpec& spec);
 
   // Comes before all that follows. The kernel outlives the sweep.
   void bind(const Kernel& kernel);
@@ -39,7 +37,5 @@ class Sweep {
   std::int64_t blocks_ = 1;
   std::int64_t blocks_per_tile_ = 1;
 };
-
-Status division_by_zero();
 
 }  // namespace opchain::daemon

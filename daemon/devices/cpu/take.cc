@@ -1,17 +1,14 @@
 // take: the output is a list of slices, one for each outer position and each index.
 #include <cstring>
-#include <utility>
 
-#include "core/dispatch.h"
-#include "core/ops/axes.h"
+#include "daemon/devices/cpu/indices.h"
 #include "daemon/devices/cpu/jobs.h"
 #include "daemon/devices/cpu/nest.h"
 
 namespace opchain::daemon {
 namespace {
 
-// Indices are checked and turned into offsets so many at a time.
-constexpr std::int64_t kIndexBatch = 2048;
+constexpr std::int64_t kIndexBatch = Indices::kBatch;
 // The work of fetching a slice from wherever it is, beyond that of its elements.
 constexpr std::int64_t kSliceCost = 8;
 
@@ -40,15 +37,12 @@ struct Slices {
 class TakeJob final : public Job {
  public:
   explicit TakeJob(const Call& call)
-      : indices_(*call.inputs[1]), index_count_(indices_.size()), output_(call.output.data) {
+      : indices_(*call.inputs[0], call.attributes, call.inputs.subspan(1)),
+        index_count_(indices_.count()),
+        output_(call.output.data),
+        outer_(indices_.outer()),
+        slice_(indices_.slice()) {
     const TensorView& x = *call.inputs[0];
-    axis_ = call.attributes.axes ? *resolve_only_axis(call.attributes.axes, x.shape.size()) : 0;
-    along_ = {x.shape[axis_], {byte_stride(x, axis_)}};
-    for (std::size_t axis = 0; axis < axis_; ++axis)
-      outer_.append({x.shape[axis], {byte_stride(x, axis)}});
-    slice_ = {{x.dtype, Dims(x.shape.begin() + axis_ + 1, x.shape.end())},
-              Dims(x.strides.begin() + axis_ + 1, x.strides.end()),
-              x.data};
     slice_size_ = slice_.size();
     slice_dense_ = slice_.dense();
 
@@ -75,7 +69,7 @@ class TakeJob final : public Job {
       const std::int64_t count = std::min({kIndexBatch, index_count_ - index, end - slice});
       if (index != resolved || count != std::ssize(offsets)) {
         offsets = std::span(storage).first(count);
-        OPCHAIN_RETURN_IF_FAILED(resolve(index, offsets));
+        OPCHAIN_RETURN_IF_FAILED(indices_.resolve(index, offsets));
         resolved = index;
       }
       // A short list of indices serves a whole run of outer positions at once.
@@ -84,7 +78,7 @@ class TakeJob final : public Job {
         run = outer_.axes().back();
         run.extent = std::min(run.extent - (outer % run.extent), (end - slice) / count);
       }
-      copy({slice_.data + outer_.offsets(outer)[0], run, offsets}, from,
+      copy({slice_.data + outer_.offset(outer, 0), run, offsets}, from,
            output_ + (((slice * slice_size_) + from) * item_bytes(slice_.dtype)));
       slice += count * run.extent;
       index += count;
@@ -97,31 +91,6 @@ class TakeJob final : public Job {
   }
 
  private:
-  Status resolve(std::int64_t first, std::span<std::int64_t> offsets) const {
-    return dispatch(indices_.dtype, [&]<class T>(std::type_identity<T>) -> Status {
-      if constexpr (std::integral<T> && !std::same_as<T, bool>) {
-        std::array<T, kIndexBatch> given;
-        copy_elements(indices_, first, std::ssize(offsets),
-                      reinterpret_cast<std::byte*>(given.data()));
-        const std::int64_t extent = along_.extent;
-        const std::int64_t stride = along_.strides[0];
-        for (std::size_t i = 0; i < offsets.size(); ++i) {
-          if (std::cmp_less(given[i], -extent) || std::cmp_greater_equal(given[i], extent)) {
-            return out_of_range(std::to_string(given[i]));
-          }
-          const std::int64_t index = +given[i];
-          offsets[i] = (index < 0 ? index + extent : index) * stride;
-        }
-      }
-      return {};
-    });
-  }
-
-  Status out_of_range(const std::string& index) const {
-    return failure(ErrorCode::kFailed, "index {} is out of range for axis {} of size {}", index,
-                   axis_, along_.extent);
-  }
-
   // Copies one piece of each slice, which starts at element `first`.
   void copy(const Slices& slices, std::int64_t first, std::byte* out) const {
     const std::int64_t item = item_bytes(slice_.dtype);
@@ -143,12 +112,10 @@ class TakeJob final : public Job {
     });
   }
 
-  const TensorView& indices_;
+  Indices indices_;
   std::int64_t index_count_;
   std::byte* output_;
 
-  std::size_t axis_;
-  Axis along_;
   Nest outer_;
   TensorView slice_;  // The first one.
   std::int64_t slice_size_;

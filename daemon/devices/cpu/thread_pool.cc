@@ -13,27 +13,26 @@ constexpr std::chrono::microseconds kLinger{50};
 
 }  // namespace
 
-// One call on a job: its next step in some tile, or its preparation.
-struct ThreadPool::Turn {
-  static constexpr std::int64_t kPrepare = -1;
+Status unwanted() { return failure(ErrorCode::kCancelled, "nobody wants the result"); }
 
-  std::int64_t tile = kPrepare;
+// One call on a job: its next step in some tile.
+struct ThreadPool::Turn {
+  std::int64_t tile = 0;
   std::int64_t step = 0;
   Buffer carry = {};
 
   Status run(Job& job, Buffer& scratch) try {
-    return tile == kPrepare ? job.prepare() : job.run({tile, step, scratch, carry});
+    return job.run({tile, step, scratch, carry});
   } catch (const std::bad_alloc&) {
     return failure(ErrorCode::kOutOfMemory, "the system refused scratch memory");
   }
 };
 
 struct ThreadPool::Progress {
-  std::unique_ptr<Job> job;
+  std::shared_ptr<Job> job;
   const std::atomic<bool>& abandoned;
   Event& done;
 
-  bool prepared = false;
   bool queued = false;
   std::size_t running = 0;
   std::int64_t next_tile = 0;
@@ -42,10 +41,7 @@ struct ThreadPool::Progress {
   Status status = {};
   std::int64_t failed_tile = 0;
 
-  bool has_turn() const {
-    if (!prepared) return running == 0 && status.ok();
-    return !paused.empty() || next_tile < job->tiles();
-  }
+  bool has_turn() const { return !paused.empty() || next_tile < job->tiles(); }
 };
 
 ThreadPool::ThreadPool(std::size_t threads) {
@@ -70,9 +66,8 @@ void ThreadPool::stop() {
   threads_.clear();
 }
 
-void ThreadPool::submit(std::unique_ptr<Job> job, const std::atomic<bool>& abandoned, Event& done) {
+void ThreadPool::submit(std::shared_ptr<Job> job, const std::atomic<bool>& abandoned, Event& done) {
   auto progress = std::make_shared<Progress>(Progress{std::move(job), abandoned, done});
-  progress->prepared = progress->job->ready();
   {
     const std::lock_guard lock(mutex_);
     enqueue(std::move(progress));
@@ -89,7 +84,6 @@ void ThreadPool::enqueue(std::shared_ptr<Progress> progress) {
 
 ThreadPool::Turn ThreadPool::take_turn(Progress& progress) {
   ++progress.running;
-  if (!progress.prepared) return {};
   if (progress.paused.empty()) return {progress.next_tile++};
   Turn turn = std::move(progress.paused.back());
   progress.paused.pop_back();
@@ -108,8 +102,6 @@ void ThreadPool::end_turn(Progress& progress, Turn turn, Status status) {
     if (std::exchange(progress.queued, false)) {
       std::erase_if(waiting_, [&](const auto& other) { return other.get() == &progress; });
     }
-  } else if (turn.tile == Turn::kPrepare) {
-    progress.prepared = progress.job->ready();
   } else if (++turn.step < progress.job->steps_per_tile()) {
     progress.paused.push_back(std::move(turn));
   }
@@ -141,8 +133,7 @@ void ThreadPool::work() {
     // Each thread wakes the next, so a job of two tiles disturbs only two.
     if (more) wake_.notify_one();
     const bool wanted = !progress->abandoned.load(std::memory_order_relaxed) && !stopping_;
-    Status status = wanted ? turn.run(*progress->job, scratch)
-                           : failure(ErrorCode::kCancelled, "nobody wants the result");
+    Status status = wanted ? turn.run(*progress->job, scratch) : unwanted();
 
     lock.lock();
     end_turn(*progress, std::move(turn), std::move(status));

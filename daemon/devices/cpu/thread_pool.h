@@ -14,6 +14,9 @@
 
 namespace opchain::daemon {
 
+// How an abandoned job ends.
+Status unwanted();
+
 // Takes one step from each running job in turn, so a job waits for others' steps and never for
 // their end. Threads without work sleep.
 class ThreadPool {
@@ -22,9 +25,9 @@ class ThreadPool {
   // Jobs that haven't ended fail as cancelled.
   ~ThreadPool();
 
-  // Thread-safe, and never waits for a job. `done` is signalled from a pool thread once the job has
-  // been destroyed. If several tiles fail, the status is that of the first.
-  void submit(std::unique_ptr<Job> job, const std::atomic<bool>& abandoned, Event& done);
+  // Thread-safe, and never waits. The job is ready(). `done` is signalled from a pool thread once
+  // the job has been destroyed. If several tiles fail, the status is that of the first.
+  void submit(std::shared_ptr<Job> job, const std::atomic<bool>& abandoned, Event& done);
 
  private:
   struct Progress;

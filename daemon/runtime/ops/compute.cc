@@ -1,26 +1,15 @@
 // Tensor ops: infer the result, find it memory, and hand the work to the device.
 #include <algorithm>
+#include <cstring>
 
+#include "daemon/runtime/ops/fusion.h"
 #include "daemon/runtime/ops/session_ops.h"
 #include "daemon/runtime/worker.h"
 
 namespace opchain::daemon {
 namespace {
 
-// An input's storage, if nothing but this op can reach it and it is laid out like the output.
-Ref<Storage> reusable_storage(const Op& op, const TensorSpec& output) {
-  for (const Ref<Object>& input : op.inputs) {
-    if (input == nullptr || input->use_count() != std::ranges::count(op.inputs, input)) continue;
-    const auto& [view, storage, device] = input->value;
-    // Storage from a lookup is another session's, even when its other holders have gone.
-    if (storage->use_count() == 1 && &storage->account() == &op.session.account(op.device) &&
-        item_size(view.dtype) == item_size(output.dtype) && view.shape == output.shape &&
-        storage->bytes() == output.bytes() && view.dense()) {
-      return storage;
-    }
-  }
-  return nullptr;
-}
+const Attributes kNoAttributes;
 
 Stream& stream_for(const Op& op) {
   auto& streams = op.chain->streams;
@@ -31,60 +20,156 @@ Stream& stream_for(const Op& op) {
   return *streams[op.device];
 }
 
+// `co_await Launch(op, work)` runs a Call or a Fused on the op's device, and gives its Status.
+class Launch final : public Condition {
+ public:
+  Launch(Op& op, const auto& work)
+      : op_(op), completion_(op), ended_(stream_for(op).enqueue(work, completion_)) {}
+
+  bool met() const override { return ended_ || completion_.done(); }
+  bool await_ready() const { return met(); }
+  void await_suspend(std::coroutine_handle<> /*op's activity*/) {
+    op_.wait = Wait::kDevice;
+    op_.condition = this;
+  }
+  Status await_resume() { return ended_ ? *std::move(ended_) : completion_.status(); }
+
+ private:
+  Op& op_;
+  Completion completion_;
+  std::optional<Status> ended_;
+};
+
+// Converts `input` into `output`, which may have any strides. It refers to the pointer itself.
+Call conversion(const Op& op, const TensorView* const& input, const TensorView& output) {
+  return {*find_op("astype"), kNoAttributes, {&input, 1}, output, output.dtype, op.abandoned};
+}
+
+bool take_over(Op& op, const Ref<Object>& input, std::size_t references) {
+  Object& output = *op.outputs[0];
+  if (!can_overwrite(op, *input, references, output.value.view)) return false;
+  output.hold(input->value.storage);
+  ++op.session.worker().counters().in_place_ops;
+  return true;
+}
+
+Activity run_kernel(Op& op) {
+  Object& output = *op.outputs[0];
+  const auto reuse = [&](const Ref<Object>& input) {
+    return input != nullptr && take_over(op, input, std::ranges::count(op.inputs, input));
+  };
+  if (op.definition->kind != OpKind::kPointwise || std::ranges::none_of(op.inputs, reuse)) {
+    Result<Ref<Storage>> storage = co_await Reservation(op, output.value.view.bytes());
+    if (!storage.ok()) co_return storage.status();
+    output.hold(std::move(*storage));
+  }
+  const Views inputs = views_of(op);
+  const Call call{*op.definition,    op.attributes(), inputs,
+                  output.value.view, op.compute,      op.abandoned};
+  co_return co_await Launch(op, call);
+}
+
+Activity run_fused(Op& op, std::unique_ptr<FusedRun> run) {
+  const Fused fused = run->fused();
+  const Status status = co_await Launch(op, fused);
+  run->end(status.ok() || op.stopped() ? status : blame(op, status));
+  co_return status;
+}
+
+// For a view that its input's strides can't express.
+Activity run_view_of_copy(Op& op) {
+  const TensorView* const input = &op.inputs[0]->value.view;
+  Result<Ref<Storage>> storage = co_await Reservation(op, input->bytes());
+  if (!storage.ok()) co_return storage.status();
+  const TensorView dense = dense_view(*input, (*storage)->data());
+  Object& output = *op.outputs[0];
+  output.share(
+      {*make_view(*op.definition, op.attributes(), dense, output.value.view), *storage, op.device});
+  const Call copy = conversion(op, input, dense);
+  co_return co_await Launch(op, copy);
+}
+
+Activity run_view(Op& op) {
+  const HeldTensor& input = op.inputs[0]->value;
+  Object& output = *op.outputs[0];
+  auto view = make_view(*op.definition, op.attributes(), input.view, output.value.view);
+  if (!view) return run_view_of_copy(op);
+  output.share({*std::move(view), input.storage, op.device});
+  return Status();
+}
+
+// The output starts as the first input, or as a copy of it if something else holds that.
+Activity run_update(Op& op) {
+  const Views inputs = views_of(op);
+  Object& output = *op.outputs[0];
+  const TensorView& whole = output.value.view;
+  if (!take_over(op, op.inputs[0], 1)) {
+    Result<Ref<Storage>> storage = co_await Reservation(op, whole.bytes());
+    if (!storage.ok()) co_return storage.status();
+    output.hold(std::move(*storage));
+    const Call copy = conversion(op, inputs[0], whole);
+    const Status status = co_await Launch(op, copy);
+    if (!status.ok()) co_return status;
+  }
+
+  if (op.definition->kind == OpKind::kScatter) {
+    const Call scatter{*op.definition, op.attributes(), inputs, whole, op.compute, op.abandoned};
+    co_return co_await Launch(op, scatter);
+  }
+  const TensorView window =
+      *make_view(*find_op("window"), op.attributes(), whole, {whole.dtype, op.attributes().shape});
+  const Call assign = conversion(op, inputs[1], window);
+  co_return co_await Launch(op, assign);
+}
+
+// The output's length is the sum of the input.
+Activity run_positions(Op& op) {
+  Result<Ref<Storage>> storage = co_await Reservation(op, sizeof(std::int64_t));
+  if (!storage.ok()) co_return storage.status();
+  const Views inputs = views_of(op);
+  const TensorView total = dense_view({DType::kInt64, {}}, (*storage)->data());
+  const Call sum{*find_op("sum"), kNoAttributes, inputs, total, total.dtype, op.abandoned};
+  const Status summed = co_await Launch(op, sum);
+  if (!summed.ok()) co_return summed;
+
+  std::int64_t length = 0;
+  std::memcpy(&length, total.data, sizeof length);
+  // The device finds the count that is to blame for a negative sum.
+  const TensorSpec spec{DType::kInt64, {std::max<std::int64_t>(length, 0)}};
+  if (Status status = validate(spec); !status.ok()) co_return status;
+  Object& output = *op.outputs[0];
+  output.describe(spec);
+  storage = co_await Reservation(op, spec.bytes());
+  if (!storage.ok()) co_return storage.status();
+  output.place(std::move(*storage));
+  const Call call{*op.definition,    kNoAttributes, inputs,
+                  output.value.view, op.compute,    op.abandoned};
+  co_return co_await Launch(op, call);
+}
+
+bool may_lead_a_run(const Op& op) {
+  const Fusion mode = op.session.worker().fusion();
+  const std::int64_t least = mode == Fusion::kAlways ? 1 : FusedRun::kMinElements;
+  return op.outputs[0]->value.view.size() >= least && mode != Fusion::kOff &&
+         op.fusion == Op::Fusing::kOpen && op.chain->queue.size() > 1 &&
+         !can_fail(*op.definition, op.compute);
+}
+
 }  // namespace
 
 Activity run_tensor_op(Op& op) {
-  absl::InlinedVector<const TensorView*, 4> views;
-  absl::InlinedVector<const TensorSpec*, 4> specs;
-  for (const Ref<Object>& input : op.inputs) {
-    if (input != nullptr && input->value.device != op.device) {
-      co_return invalid("object {} is on device {}, not {}", input->id, input->value.device,
-                        op.device);
-    }
-    views.push_back(input == nullptr ? nullptr : &input->value.view);
-    specs.push_back(views.back());
-  }
+  if (op.fusion == Op::Fusing::kDone) return Status();
+  if (Status status = plan_output(op, views_of(op)); !status.ok()) return status;
+  const OpKind kind = op.definition->kind;
+  if (kind == OpKind::kPositions) return run_positions(op);
 
-  const Attributes& attributes = op.attributes();
-  const OpDef* kernel = op.definition;
-  Inferred inferred;
-  if (Status status = infer(*kernel, attributes, specs, inferred); !status.ok()) co_return status;
-  Object& output = *op.outputs[0];
-  output.describe(inferred.output);
-
-  const bool is_view = kernel->kind == OpKind::kView;
-  if (is_view) {
-    if (auto view = make_view(*kernel, attributes, *views[0], inferred.output)) {
-      output.share({*std::move(view), op.inputs[0]->value.storage, op.device});
-      co_return Status();
-    }
-    // Only a reshape can't always be a view, and a dense copy has every shape.
-    kernel = find_op("copy");
-    inferred.compute = inferred.output.dtype;
+  op.outputs[0]->describe();
+  if (kind == OpKind::kView) return run_view(op);
+  if (kind == OpKind::kScatter || kind == OpKind::kAssign) return run_update(op);
+  if (kind == OpKind::kPointwise && may_lead_a_run(op)) {
+    if (auto run = FusedRun::start(op)) return run_fused(op, std::move(run));
   }
-
-  if (op.definition->kind == OpKind::kPointwise) {
-    if (Ref<Storage> storage = reusable_storage(op, inferred.output)) {
-      output.place(std::move(storage));
-      ++op.session.worker().counters().in_place_ops;
-    }
-  }
-  if (output.value.storage == nullptr) {
-    Result<Ref<Storage>> storage = co_await Reservation(op, inferred.output.bytes());
-    if (!storage.ok()) co_return storage.status();
-    output.place(std::move(*storage));
-  }
-
-  std::optional<TensorView> copy;
-  if (is_view) copy = dense_view(*views[0], output.value.view.data);
-  const TensorView& target = copy ? *copy : output.value.view;
-  const Call call{*kernel, attributes, views, target, inferred.compute, op.abandoned};
-  Completion completion(op);
-  if (std::optional<Status> status = stream_for(op).enqueue(call, completion)) {
-    co_return *std::move(status);
-  }
-  co_await completion.wait(Wait::kDevice);
-  co_return completion.status();
+  return run_kernel(op);
 }
 
 }  // namespace opchain::daemon

@@ -12,6 +12,16 @@ void reply_with_spec(Op& op, const TensorSpec& spec) {
   op.ensure_extras().outcome.specs.push_back(spec.info());
 }
 
+// Whether the client has freed an unfinished upload, as it does when it is interrupted, and no
+// append is left to finish it.
+bool given_up(const Op& upload) {
+  const Ref<Object>& target = upload.outputs[0];
+  return upload.session.objects().find(target->id) == nullptr &&
+         std::ranges::none_of(upload.chain->queue, [&](const Op& op) {
+           return op.type->run == run_append && std::ranges::count(op.inputs, target) > 0;
+         });
+}
+
 // Adds `data` to an upload's output.
 Status receive(Op& upload, const std::string& data) {
   const TensorView& view = upload.outputs[0]->value.view;
@@ -47,13 +57,13 @@ Activity run_upload(Op& op) {
 
   Loop& loop = op.session.worker().loop();
   while (!over()) {
-    const std::size_t received_before = extras.received_bytes;
     Timer timer;
     timer.set(loop, loop.now() + op.session.worker().limits().placeholder_timeout,
               [&op] { op.wake(); });
-    co_await op.until(Wait::kUpload, [&] { return over() || !timer.pending(); });
-    if (!over() && extras.received_bytes == received_before && op.chain->queue.empty() &&
-        !op.session.interrupted()) {
+    if (given_up(op)) co_return failure(ErrorCode::kCancelled, "it was freed before it was whole");
+    if (!op.is_linked()) op.outputs[0]->waiters.push_back(op);
+    co_await op.until(Wait::kUpload, [&] { return !op.is_linked(); });
+    if (!over() && !timer.pending() && op.chain->queue.empty() && !op.session.interrupted()) {
       co_return failure(ErrorCode::kUnknown, "only {} of {} bytes arrived in time",
                         extras.received_bytes, spec.bytes());
     }

@@ -1,0 +1,210 @@
+#include "daemon/compiler/formulas.h"
+
+#include <cmath>
+#include <numbers>
+
+namespace opchain::daemon::formulas {
+namespace {
+
+namespace intrinsic = llvm::Intrinsic;
+
+Ir magnitude(Site& x, Ir of) { return x.b.CreateUnaryIntrinsic(intrinsic::fabs, of); }
+
+// Python's divmod, and IEEE's quotient where the divisor is zero.
+Division divide_reals(Site& x) {
+  VectorBuilder& b = x.b;
+  const Ir zero = x.constant(0);
+  const Ir one = x.constant(1);
+  const Ir rest = b.CreateFRem(x[0], x[1]);
+  const Ir overshot =
+      b.CreateAnd(b.CreateFCmpONE(rest, zero),
+                  b.CreateXor(b.CreateFCmpOLT(rest, zero), b.CreateFCmpOLT(x[1], zero)));
+  const Ir remainder = b.CreateSelect(overshot, b.CreateFAdd(rest, x[1]), rest);
+
+  // This is whole but for rounding, so it goes to the nearest integer.
+  Ir whole = b.CreateFDiv(b.CreateFSub(x[0], rest), x[1]);
+  whole = b.CreateSelect(overshot, b.CreateFSub(whole, one), whole);
+  const Ir floor = b.CreateUnaryIntrinsic(intrinsic::floor, whole);
+  const Ir half = llvm::ConstantFP::get(whole->getType(), 0.5);
+  whole = b.CreateSelect(b.CreateFCmpOGT(b.CreateFSub(whole, floor), half),
+                         b.CreateFAdd(floor, one), floor);
+  const Ir ratio = b.CreateFDiv(x[0], x[1]);
+  return {b.CreateSelect(b.CreateFCmpOEQ(x[1], zero), ratio, b.CreateCopySign(whole, ratio)),
+          b.CreateCopySign(remainder, x[1])};
+}
+
+// x86 has no vector division of integers, but a float twice as wide truncates to the same result.
+Ir truncated_quotient(Site& x, Ir divisor) {
+  VectorBuilder& b = x.b;
+  if (item_size(x.dtype()) == 8) {
+    return x.sign() ? b.CreateSDiv(x[0], divisor) : b.CreateUDiv(x[0], divisor);
+  }
+  const DType real = item_size(x.dtype()) == 4 ? DType::kFloat64 : DType::kFloat32;
+  const Ir ratio =
+      b.CreateFDiv(b.convert(x.operands[0], real).ir, b.convert({divisor, x.dtype()}, real).ir);
+  llvm::Type* type = divisor->getType();
+  return x.sign() ? b.CreateFPToSI(ratio, type) : b.CreateFPToUI(ratio, type);
+}
+
+Division divide_integers(Site& x) {
+  VectorBuilder& b = x.b;
+  const Ir zero = x.constant(0);
+  const Ir by_zero = b.CreateICmpEQ(x[1], zero);
+  b.fault(by_zero);
+  // The processor traps on a divisor of 0, and on -1 if the quotient overflows.
+  const Ir by_minus_one = x.sign() ? b.CreateICmpEQ(x[1], x.constant(-1)) : by_zero;
+  const Ir divisor = b.CreateSelect(b.CreateOr(by_zero, by_minus_one), x.constant(1), x[1]);
+  const Ir quotient = truncated_quotient(x, divisor);
+  const Ir rest = b.CreateSub(x[0], b.CreateMul(quotient, divisor));
+  if (!x.sign()) return {quotient, rest};
+
+  const Ir overshot =
+      b.CreateAnd(b.CreateICmpNE(rest, zero), b.CreateICmpSLT(b.CreateXor(rest, divisor), zero));
+  const Ir floor = b.CreateSelect(overshot, b.CreateSub(quotient, x.constant(1)), quotient);
+  return {b.CreateSelect(by_minus_one, b.CreateNeg(x[0]), floor),
+          b.CreateSelect(overshot, b.CreateAdd(rest, divisor), rest)};
+}
+
+}  // namespace
+
+Division divide(Site& x) { return x.real() ? divide_reals(x) : divide_integers(x); }
+
+// Squares and multiplies until no lane has bits of its exponent left.
+Ir integer_power(Site& x) {
+  VectorBuilder& b = x.b;
+  Ir exponent = x[1];
+  if (x.sign()) {
+    b.fault(b.CreateIsNeg(exponent));
+    exponent = b.CreateBinaryIntrinsic(intrinsic::smax, exponent, x.constant(0));
+  }
+  llvm::BasicBlock* before = b.GetInsertBlock();
+  auto* loop = llvm::BasicBlock::Create(b.getContext(), "", before->getParent());
+  auto* after = llvm::BasicBlock::Create(b.getContext(), "", before->getParent());
+  b.CreateBr(loop);
+  b.SetInsertPoint(loop);
+  const auto carried = [&](Ir first) {
+    llvm::PHINode* phi = b.CreatePHI(first->getType(), 2);
+    phi->addIncoming(first, before);
+    return phi;
+  };
+  llvm::PHINode* product = carried(x.constant(1));
+  llvm::PHINode* base = carried(x[0]);
+  llvm::PHINode* left = carried(exponent);
+  const Ir result =
+      b.CreateSelect(b.CreateIsNotNull(b.CreateAnd(left, 1)), b.CreateMul(product, base), product);
+  const Ir rest = b.CreateLShr(left, 1);
+  product->addIncoming(result, loop);
+  base->addIncoming(b.CreateMul(base, base), loop);
+  left->addIncoming(rest, loop);
+  b.CreateCondBr(b.CreateOrReduce(b.CreateIsNotNull(rest)), loop, after);
+  b.SetInsertPoint(after);
+  return result;
+}
+
+// libmvec goes lane by lane for a negative base, so the sign is put back here.
+Ir real_power(Site& x) {
+  VectorBuilder& b = x.b;
+  const auto is_whole = [&](Ir value) {
+    return b.CreateFCmpOEQ(b.CreateUnaryIntrinsic(intrinsic::floor, value), value);
+  };
+  const Ir power = b.call_math("pow", {magnitude(x, x[0]), x[1]});
+  const Ir whole = is_whole(x[1]);
+  const Ir odd = b.CreateAnd(whole, b.CreateNot(is_whole(b.CreateFMul(x[1], x.constant(0.5)))));
+  const Ir finite_negative = b.CreateAnd(b.CreateFCmpOLT(x[0], x.constant(0)),
+                                         b.CreateFCmpOGT(x[0], x.constant(-INFINITY)));
+  return b.CreateSelect(b.CreateAnd(finite_negative, b.CreateNot(whole)), x.constant(NAN),
+                        b.CreateSelect(odd, b.CreateCopySign(power, x[0]), power));
+}
+
+// libmvec goes lane by lane where the result underflows, as half of a masked softmax does.
+Ir exponential(Site& x, Ir of) {
+  VectorBuilder& b = x.b;
+  const Ir zero = x.constant(0);
+  const Ir vanishes = b.CreateFCmpOLT(of, x.constant(x.bits() == 32 ? -104 : -746));
+  return b.CreateSelect(vanishes, zero, b.call_math("exp", b.CreateSelect(vanishes, zero, of)));
+}
+
+Ir log_add_exp(Site& x) {
+  VectorBuilder& b = x.b;
+  // Equal infinities have no difference.
+  const Ir gap =
+      b.CreateSelect(b.CreateFCmpOEQ(x[0], x[1]), x.constant(0), b.CreateFSub(x[0], x[1]));
+  const Ir rest = b.call_math("log1p", exponential(x, b.CreateFNeg(magnitude(x, gap))));
+  return b.CreateFAdd(b.CreateSelect(b.CreateFCmpOGT(x[0], x[1]), x[0], x[1]), rest);
+}
+
+// The exponential is of a negative number, so it can't overflow.
+Ir sigmoid(Site& x, Ir of) {
+  VectorBuilder& b = x.b;
+  const Ir one = x.constant(1);
+  const Ir small = exponential(x, b.CreateFNeg(magnitude(x, of)));
+  return b.CreateFDiv(b.CreateSelect(b.CreateFCmpOLT(of, x.constant(0)), small, one),
+                      b.CreateFAdd(one, small));
+}
+
+// 1 + erf would cancel for a negative x.
+Ir gelu(Site& x) {
+  VectorBuilder& b = x.b;
+  const Ir tail = b.call_math("erfc", b.CreateFMul(x[0], x.constant(-std::numbers::sqrt2 / 2)));
+  return b.CreateFMul(b.CreateFMul(x[0], x.constant(0.5)), tail);
+}
+
+// (1 + tanh(u)) / 2 is sigmoid(2u).
+Ir gelu_tanh(Site& x) {
+  VectorBuilder& b = x.b;
+  constexpr double kScale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  const Ir bend = b.CreateFMul(b.CreateFMul(x[0], x[0]), x.constant(0.044715 * kScale));
+  const Ir twice_u = b.CreateFMul(x[0], b.CreateFAdd(bend, x.constant(kScale)));
+  return b.CreateFMul(x[0], sigmoid(x, twice_u));
+}
+
+// Floats of one sign are in the order of their bits.
+Ir next_after(Site& x) {
+  VectorBuilder& b = x.b;
+  const DType wide = is_half(x.dtype()) ? DType::kFloat32 : x.dtype();
+  const Ir from = b.convert(x.operands[0], wide).ir;
+  const Ir to = b.convert(x.operands[1], wide).ir;
+  const Ir zero = b.constant(wide, 0);
+  const Ir bits = x.as_integer(x[0]);
+  const Ir goal = x.as_integer(x[1]);
+  const Ir one = llvm::ConstantInt::get(bits->getType(), 1);
+
+  const Ir outwards = b.CreateICmpEQ(b.CreateFCmpOLT(from, to), b.CreateFCmpOGT(from, zero));
+  Ir next = b.CreateSelect(outwards, b.CreateAdd(bits, one), b.CreateSub(bits, one));
+  const Ir tiniest = b.CreateOr(b.CreateAnd(goal, b.CreateShl(one, x.bits() - 1)), one);
+  next = b.CreateSelect(b.CreateFCmpOEQ(from, zero), tiniest, next);
+  next = b.CreateSelect(b.CreateFCmpUEQ(from, to), goal, next);
+  next = b.CreateSelect(b.CreateFCmpUNO(from, from), bits, next);
+  return b.CreateBitCast(next, x[0]->getType());
+}
+
+// Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3" (2011). Word 0 of
+// the key, the counter and the result is the low half.
+Ir threefry(Site& x) {
+  VectorBuilder& b = x.b;
+  constexpr int kRotations[] = {13, 15, 26, 6, 17, 29, 16, 24};
+  constexpr double kParity = 0x1BD11BDA;
+  const auto word = [&](Ir pair, int which) {
+    return b.CreateTrunc(b.CreateLShr(pair, 32 * which), b.vector_type(DType::kUInt32));
+  };
+  const auto number = [&](double value) { return b.constant(DType::kUInt32, value); };
+
+  Ir key[] = {word(x[0], 0), word(x[0], 1), nullptr};
+  key[2] = b.CreateXor(b.CreateXor(key[0], key[1]), number(kParity));
+  Ir low = b.CreateAdd(word(x[1], 0), key[0]);
+  Ir high = b.CreateAdd(word(x[1], 1), key[1]);
+  for (int round = 1; round <= 20; ++round) {
+    low = b.CreateAdd(low, high);
+    high = b.CreateIntrinsic(intrinsic::fshl, {high->getType()},
+                             {high, high, number(kRotations[(round - 1) % 8])});
+    high = b.CreateXor(high, low);
+    if (const int injection = round / 4; round % 4 == 0) {
+      low = b.CreateAdd(low, key[injection % 3]);
+      high = b.CreateAdd(high, b.CreateAdd(key[(injection + 1) % 3], number(injection)));
+    }
+  }
+  llvm::Type* pair = x[0]->getType();
+  return b.CreateOr(b.CreateZExt(low, pair), b.CreateShl(b.CreateZExt(high, pair), 32));
+}
+
+}  // namespace opchain::daemon::formulas

@@ -1,0 +1,64 @@
+#include "proto/connection.h"
+
+#include <fcntl.h>
+#include <grpc/support/sync.h>
+#include <grpcpp/support/channel_arguments.h>
+#include <sys/socket.h>
+
+#include <mutex>
+
+#include "core/system/descriptor.h"
+#include "proto/channel.h"
+
+// ChannelArguments::SetSocketMutator() is public, but the header with its argument's layout isn't
+// installed.
+struct grpc_socket_mutator {  // NOLINT(readability-identifier-naming)
+  struct Methods {
+    bool (*mutate)(int socket, grpc_socket_mutator* self);
+    int (*compare)(grpc_socket_mutator* a, grpc_socket_mutator* b);
+    void (*destroy)(grpc_socket_mutator* self);
+    void* mutate_with_usage;
+  };
+  const Methods* methods;
+  gpr_refcount references;
+};
+
+namespace opchain::wire {
+
+// A channel has one connection at a time. The copy keeps its number from being reused.
+struct Connection::Sockets {
+  std::mutex mutex;
+  Descriptor latest;
+};
+
+Connection::Connection(const Address& address) : sockets_(std::make_shared<Sockets>()) {
+  struct Watcher : grpc_socket_mutator {
+    std::weak_ptr<Sockets> sockets;
+  };
+  static constexpr grpc_socket_mutator::Methods kMethods = {
+      [](int socket, grpc_socket_mutator* self) {
+        if (const auto sockets = static_cast<Watcher*>(self)->sockets.lock()) {
+          const std::lock_guard lock(sockets->mutex);
+          sockets->latest = Descriptor(::fcntl(socket, F_DUPFD_CLOEXEC, 0));
+        }
+        return true;
+      },
+      [](grpc_socket_mutator* a, grpc_socket_mutator* b) {
+        return std::less()(b, a) - std::less()(a, b);
+      },
+      [](grpc_socket_mutator* self) { delete static_cast<Watcher*>(self); },
+      nullptr,
+  };
+  auto* const watcher = new Watcher{{&kMethods, {}}, sockets_};
+  gpr_ref_init(&watcher->references, 1);
+  grpc::ChannelArguments arguments;
+  arguments.SetSocketMutator(watcher);
+  channel_ = dial(address, {}, arguments);
+}
+
+void Connection::sever() const {
+  const std::lock_guard lock(sockets_->mutex);
+  if (sockets_->latest) ::shutdown(sockets_->latest.get(), SHUT_RDWR);
+}
+
+}  // namespace opchain::wire
