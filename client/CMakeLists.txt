@@ -4,6 +4,7 @@ add_library(
   opchain_client_objects STATIC
   src/apply.cc
   src/batcher.cc
+  src/caller.cc
   src/chain_owner.cc
   src/cluster.cc
   src/cluster_state.cc
@@ -12,12 +13,22 @@ add_library(
   src/fetch.cc
   src/files.cc
   src/flusher.cc
+  src/fork.cc
   src/future.cc
   src/lanes.cc
   src/launched_worker.cc
   src/link.cc
   src/link_stream.cc
-  src/ops.cc
+  src/ops/compose.cc
+  src/ops/creation.cc
+  src/ops/indexing.cc
+  src/ops/linear_algebra.cc
+  src/ops/manipulation.cc
+  src/ops/neural.cc
+  src/ops/pointwise.cc
+  src/ops/random.cc
+  src/ops/sorting.cc
+  src/ops/statistics.cc
   src/scope.cc
   src/tensor.cc)
 target_include_directories(opchain_client_objects PUBLIC include)
@@ -50,3 +61,6 @@ write_basic_package_version_file(opchain-config-version.cmake COMPATIBILITY Same
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/opchain-config-version.cmake DESTINATION ${package_dir})
 
 add_subdirectory(ctl)
+if(OPCHAIN_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()

@@ -17,17 +17,23 @@ using Few = absl::InlinedVector<T, 4>;
 // Fills in the output's spec by the worker's own rule, or throws.
 void infer_output(std::string_view name, const Attributes& attributes, InputSpecs specs,
                   TensorState& output) {
+  const OpDef& op = *find_op(name);
   Inferred inferred;
-  if (const Status status = infer(*find_op(name), attributes, specs, inferred); !status.ok()) {
-    throw Status(ErrorDetails{status.code(),
-                              describe_call(name, attributes, specs) + ": " + status.message(),
-                              std::string(name)})
-        .error();
+  if (const Status status = infer(op, attributes, specs, inferred); !status.ok()) {
+    throw wrong_call(name, attributes, specs, status);
   }
-  output.describe(std::move(inferred.output));
+  if (op.kind != OpKind::kPositions) output.describe(std::move(inferred.output));
 }
 
 }  // namespace
+
+Error wrong_call(std::string_view name, const Attributes& attributes, InputSpecs specs,
+                 const Status& fault) {
+  ErrorDetails details = fault.details();
+  details.message = describe_call(name, attributes, specs) + ": " + details.message;
+  details.op = name;
+  return Status(std::move(details)).error();
+}
 
 Tensor apply(std::string_view name, std::span<const Operand> operands,
              const Attributes* attributes) {

@@ -4,12 +4,23 @@
 #include <opchain/ops.h>
 
 #include "core/ops/attributes.h"
+#include "core/ops/registry.h"
 
 namespace opchain::detail {
 
 // The result lives with the operands.
 Tensor apply(std::string_view name, std::span<const Operand> operands,
              const Attributes* attributes = nullptr);
+
+// The error of a call that `fault` is wrong with.
+Error wrong_call(std::string_view name, const Attributes& attributes, InputSpecs specs,
+                 const Status& fault);
+
+// Waits until it is known. The reference lasts as long as the tensor.
+const TensorSpec& spec_of(const Tensor& tensor);
+
+// Copies host memory of any strides to the device.
+Tensor upload(const TensorView& source, const Device& device);
 
 // For an op without operands.
 Tensor create(std::string_view name, const Attributes& attributes, const Device& device);

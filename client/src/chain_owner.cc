@@ -1,5 +1,6 @@
 #include "client/src/chain_owner.h"
 
+#include "client/src/fork.h"
 #include "client/src/link.h"
 
 namespace opchain::detail {
@@ -22,6 +23,7 @@ ChainOwner::ChainOwner(bool is_scope, std::optional<Time> deadline)
     : id_(++owners_made), is_scope_(is_scope), deadline_(deadline) {}
 
 ChainOwner::~ChainOwner() {
+  if (forked()) return;
   for (const std::shared_ptr<Link>& link : links()) link->end_chains(*this);
 }
 
@@ -46,6 +48,7 @@ void ChainOwner::add(const std::shared_ptr<Link>& link) {
 }
 
 std::vector<std::shared_ptr<Link>> ChainOwner::links() const {
+  refuse_if_forked();
   std::vector<std::shared_ptr<Link>> alive;
   const std::lock_guard lock(mutex_);
   for (const std::weak_ptr<Link>& known : links_) {

@@ -49,13 +49,16 @@ void Cluster::sync() const {
 
 void Cluster::close() const { state_->close(true).throw_if_failed(); }
 
+void Cluster::abandon() const { state_->close(false).throw_if_failed(); }
+
 Cluster connect(const std::vector<std::string>& addresses, const ConnectOptions& options) {
-  auto state = std::make_shared<detail::ClusterState>(options);
+  auto state = detail::make_unforkable<detail::ClusterState>(options);
   state->add(state->routes_to(addresses));
   return Access::cluster(std::move(state));
 }
 
 Cluster launch(std::size_t workers, const LaunchOptions& options) {
+  auto state = detail::make_unforkable<detail::ClusterState>(options.session);
   const std::vector<std::shared_ptr<detail::LaunchedWorker>> launched =
       detail::launch_workers(workers, options);
   std::vector<detail::Route> routes;
@@ -63,7 +66,6 @@ Cluster launch(std::size_t workers, const LaunchOptions& options) {
   for (const auto& worker : launched) {
     routes.push_back({worker->address(), worker->token(), [worker] { return worker->exited(); }});
   }
-  auto state = std::make_shared<detail::ClusterState>(options.session);
   state->adopt(launched);
   state->add(routes);
   return Access::cluster(std::move(state));

@@ -7,6 +7,7 @@
 #include <climits>
 #include <future>
 
+#include "client/src/caller.h"
 #include "core/system/environment.h"
 #include "core/system/secrets.h"
 #include "core/text.h"
@@ -64,18 +65,20 @@ std::vector<Route> ClusterState::routes_to(const std::vector<std::string>& addre
   return routes;
 }
 
-std::shared_ptr<Link> ClusterState::open(const Route& route) {
+std::shared_ptr<Link> ClusterState::open(const Route& route, const std::stop_token& stop) {
   const v1::OpenSessionRequest request = session_request(options_, job_id_);
   const auto deadline = std::chrono::system_clock::now() + options_.connect_timeout;
   while (true) {
-    std::shared_ptr<grpc::Channel> channel = wire::dial(route.address);
+    wire::Connection connection(route.address);
     grpc::ClientContext call;
+    const std::stop_callback cancel(stop, [&] { call.TryCancel(); });
     wire::authorize(call, route.token);
     call.set_deadline(deadline);
     v1::OpenSessionResponse session;
-    const grpc::Status ending = v1::Worker::Stub(channel).OpenSession(&call, request, &session);
+    const grpc::Status ending =
+        v1::Worker::Stub(connection.channel()).OpenSession(&call, request, &session);
     if (ending.ok()) {
-      auto link = std::make_shared<Link>(context_, loop_, flusher_, route, std::move(channel),
+      auto link = std::make_shared<Link>(context_, loop_, flusher_, route, std::move(connection),
                                          std::move(session));
       link->start();
       return link;
@@ -90,12 +93,26 @@ std::shared_ptr<Link> ClusterState::open(const Route& route) {
 }
 
 std::vector<std::shared_ptr<Link>> ClusterState::add(const std::vector<Route>& routes) {
+  refuse_if_forked();
   const std::lock_guard membership(membership_mutex_);
   const std::vector<std::shared_ptr<Link>> before = links();
+  std::stop_source interrupted;
   std::vector<std::future<std::shared_ptr<Link>>> attempts;
   attempts.reserve(routes.size());
   for (const Route& route : routes) {
-    attempts.push_back(std::async(std::launch::async, [&] { return open(route); }));
+    attempts.push_back(
+        std::async(std::launch::async, [&] { return open(route, interrupted.get_token()); }));
+  }
+
+  std::exception_ptr interruption;
+  try {
+    for (auto& attempt : attempts) {
+      wait_until(
+          [&](Duration time) { return attempt.wait_for(time) == std::future_status::ready; });
+    }
+  } catch (...) {
+    interruption = std::current_exception();
+    interrupted.request_stop();
   }
 
   std::vector<std::shared_ptr<Link>> added;
@@ -116,8 +133,9 @@ std::vector<std::shared_ptr<Link>> ClusterState::add(const std::vector<Route>& r
       status = invalid("worker {} is in the cluster already", link->address());
     }
   }
-  if (!status.ok()) {
+  if (interruption || !status.ok()) {
     for_each_at_once(added, &Link::close);
+    if (interruption) std::rethrow_exception(interruption);
     throw status.error();
   }
 
@@ -153,6 +171,7 @@ void ClusterState::remove(const std::string& address) {
 }
 
 std::vector<std::shared_ptr<Link>> ClusterState::links() const {
+  refuse_if_forked();
   const std::lock_guard lock(mutex_);
   if (closed_) throw Error(ErrorCode::kSessionClosed, "the cluster has been closed");
   return links_;
@@ -169,6 +188,15 @@ void ClusterState::drain(const std::vector<std::shared_ptr<Link>>& links) const 
 }
 
 Status ClusterState::close(bool finish_work) {
+  if (forked()) return {};
+  // A wait that is interrupted leaves the cluster open.
+  if (finish_work) {
+    std::unique_lock lock(mutex_);
+    const std::vector<std::shared_ptr<Link>> open = links_;
+    lock.unlock();
+    drain(open);
+  }
+
   const std::lock_guard membership(membership_mutex_);
   std::vector<std::shared_ptr<Link>> links;
   {
@@ -176,7 +204,6 @@ Status ClusterState::close(bool finish_work) {
     closed_ = true;
     links.swap(links_);
   }
-  if (finish_work) drain(links);
   Status unseen = finish_work ? take_failures() : Status();
   for_each_at_once(links, &Link::close);
   for (const auto& worker : launched_) worker->ask_to_stop();

@@ -4,8 +4,10 @@
 #include <opchain/cluster.h>
 
 #include <mutex>
+#include <stop_token>
 
 #include "client/src/flusher.h"
+#include "client/src/fork.h"
 #include "client/src/launched_worker.h"
 #include "client/src/link.h"
 
@@ -33,11 +35,11 @@ class ClusterState {
   Status close(bool finish_work);
 
  private:
-  std::shared_ptr<Link> open(const Route& route);
+  std::shared_ptr<Link> open(const Route& route, const std::stop_token& stop);
 
   const ConnectOptions options_;
   const std::string job_id_;
-  const std::shared_ptr<Context> context_ = std::make_shared<Context>();
+  const std::shared_ptr<Context> context_ = make_unforkable<Context>();
   const int exceptions_at_birth_ = std::uncaught_exceptions();
   wire::EventLoop loop_{std::make_unique<grpc::CompletionQueue>()};
   Flusher flusher_;

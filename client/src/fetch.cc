@@ -1,4 +1,7 @@
 // From a worker to the client: a tensor's spec, or its elements.
+#include <sys/mman.h>
+
+#include "client/src/apply.h"
 #include "client/src/exports.h"
 #include "client/src/link.h"
 
@@ -15,7 +18,7 @@ Result<TensorSpec> only_spec(const Answer& answer) {
 
 Status begin(Receiver& receiver, const TensorSpec& spec) {
   try {
-    receiver.begin(spec.dtype, static_cast<std::size_t>(spec.size()));
+    receiver.begin(spec.dtype, spec.shape);
     return {};
   } catch (const Error& error) {
     return Status(error);
@@ -61,10 +64,15 @@ void fetch_in_chunks(TensorState& tensor, std::shared_ptr<FutureState> future, R
                  if (!status.ok()) return resolve(*future, status);
                  Link& link = *(*held)->link;
                  const std::size_t bytes = (*held)->spec.bytes();
+                 future->total_bytes = bytes;
                  link.download({
                      .source = std::move(*held),
                      .end = bytes,
-                     .receive = [&receiver](auto chunk) { receiver.append(chunk); },
+                     .receive =
+                         [&receiver, &moved = future->moved_bytes](auto chunk) {
+                           receiver.append(chunk);
+                           moved += chunk.size();
+                         },
                      .done = [future](const Status& ending) { resolve(*future, ending); },
                  });
                });
@@ -74,8 +82,9 @@ struct SpanReceiver final : FutureValue<void>, Receiver {
   SpanReceiver(std::shared_ptr<Context> context, DType dtype, std::span<std::byte> out)
       : FutureValue(std::move(context)), wanted(dtype), out(out) {}
 
-  void begin(DType dtype, std::size_t count) override {
+  void begin(DType dtype, std::span<const std::int64_t> shape) override {
     require_dtype(dtype, wanted);
+    const std::size_t count = element_count(shape);
     const std::size_t room = out.size() / item_size(dtype);
     if (count != room) {
       throw invalid("fetch: the tensor has {} elements, and its destination {}", count, room)
@@ -91,7 +100,30 @@ struct SpanReceiver final : FutureValue<void>, Receiver {
   std::span<std::byte> out;
 };
 
-const TensorSpec& wait_for_spec(const Tensor& tensor) {
+struct HostReceiver final : FutureValue<HostTensor>, Receiver {
+  using FutureValue::FutureValue;
+
+  void begin(DType dtype, std::span<const std::int64_t> shape) override {
+    const std::size_t bytes = element_count(shape) * item_size(dtype);
+    // Left uninitialised, and with huge pages, whose first touch costs a third as much.
+    const std::align_val_t alignment{bytes < 2 * kHugePageBytes ? 64 : kHugePageBytes};
+    next = static_cast<std::byte*>(::operator new(bytes, alignment));
+    const auto free = [alignment](std::byte* data) { ::operator delete(data, alignment); };
+    value = HostTensor{dtype, {shape.begin(), shape.end()}, {next, free}};
+    if (bytes >= 2 * kHugePageBytes) ::madvise(next, bytes, MADV_HUGEPAGE);
+  }
+  void append(std::span<const std::byte> bytes) override {
+    std::memcpy(next, bytes.data(), bytes.size());
+    next += bytes.size();
+  }
+
+  static constexpr std::size_t kHugePageBytes = 2 * kMiB;
+  std::byte* next = nullptr;
+};
+
+}  // namespace
+
+const TensorSpec& spec_of(const Tensor& tensor) {
   const std::shared_ptr<TensorState>& state = Access::state(tensor);
   if (state->known_spec() != nullptr) return state->spec;
   auto future = std::make_shared<FutureValue<void>>(state->link->context());
@@ -101,7 +133,7 @@ const TensorSpec& wait_for_spec(const Tensor& tensor) {
                         .inputs = {&input, 1},
                         .order = Issue::Order::kAlone,
                         .reply =
-                            [input, future](const Answer& answer) {
+                            [input = state, future](const Answer& answer) {
                               const Result<TensorSpec> spec = only_spec(answer);
                               if (spec.ok()) input->link->describe(*input, *spec);
                               resolve(*future, spec.status());
@@ -110,8 +142,6 @@ const TensorSpec& wait_for_spec(const Tensor& tensor) {
   Future<void>(future).get();
   return state->spec;
 }
-
-}  // namespace
 
 void require_dtype(DType actual, DType wanted) {
   if (actual == wanted) return;
@@ -142,19 +172,19 @@ void start_export(TensorState& tensor, Issue how, Exported done) {
 
 using detail::Access;
 
-DType Tensor::dtype() const { return detail::wait_for_spec(*this).dtype; }
-Shape Tensor::shape() const { return detail::wait_for_spec(*this).info().shape; }
-std::size_t Tensor::ndim() const { return detail::wait_for_spec(*this).shape.size(); }
-std::int64_t Tensor::size() const { return detail::wait_for_spec(*this).size(); }
+DType Tensor::dtype() const { return detail::spec_of(*this).dtype; }
+Shape Tensor::shape() const { return detail::spec_of(*this).info().shape; }
+std::size_t Tensor::ndim() const { return detail::spec_of(*this).shape.size(); }
+std::int64_t Tensor::size() const { return detail::spec_of(*this).size(); }
 
 const std::shared_ptr<detail::Context>& Tensor::context() const {
   return Access::state(*this)->link->context();
 }
 
-void Tensor::start_fetch(DType dtype, std::shared_ptr<detail::FutureState> future,
+void Tensor::start_fetch(std::optional<DType> dtype, std::shared_ptr<detail::FutureState> future,
                          detail::Receiver& receiver) const {
   const TensorSpec* const spec = state_->known_spec();
-  if (spec != nullptr) detail::require_dtype(spec->dtype, dtype);
+  if (spec != nullptr && dtype) detail::require_dtype(spec->dtype, *dtype);
   if (spec != nullptr && spec->bytes() <= Limits::kChunkBytes &&
       state_->link->reserve_inline_bytes(spec->bytes())) {
     detail::fetch_inline(*state_, std::move(future), receiver);
@@ -163,10 +193,16 @@ void Tensor::start_fetch(DType dtype, std::shared_ptr<detail::FutureState> futur
   }
 }
 
+Future<HostTensor> Tensor::fetch() const {
+  auto receiver = std::make_shared<detail::HostReceiver>(context());
+  start_fetch(std::nullopt, receiver, *receiver);
+  return Future<HostTensor>(std::move(receiver));
+}
+
 Future<void> Tensor::fetch_into(DType dtype, std::span<std::byte> out) const {
   auto receiver = std::make_shared<detail::SpanReceiver>(context(), dtype, out);
   if (const TensorSpec* const spec = state_->known_spec()) {
-    receiver->begin(spec->dtype, static_cast<std::size_t>(spec->size()));
+    receiver->begin(spec->dtype, spec->shape);
   }
   start_fetch(dtype, receiver, *receiver);
   return Future<void>(std::move(receiver));

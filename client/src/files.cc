@@ -5,6 +5,7 @@
 
 #include "client/src/chain_owner.h"
 #include "client/src/exports.h"
+#include "client/src/fork.h"
 #include "client/src/link.h"
 #include "core/files/tensor_files.h"
 
@@ -30,7 +31,8 @@ Tensor upload(const TensorReader& reader, std::size_t tensor, const Index& index
   return from_bytes({data.get(), spec.bytes()}, spec.dtype, spec.info().shape, device);
 }
 
-Status copy_to_file(const std::shared_ptr<TensorState>& source, TensorWriter& writer) {
+Status copy_to_file(const std::shared_ptr<TensorState>& source, TensorWriter& writer,
+                    detail::FutureState& progress) {
   const std::size_t bytes = source->spec.bytes();
   std::vector<std::byte> piece;
   for (std::size_t offset = 0; offset < bytes; offset += piece.size()) {
@@ -45,24 +47,26 @@ Status copy_to_file(const std::shared_ptr<TensorState>& source, TensorWriter& wr
     });
     OPCHAIN_RETURN_IF_FAILED(fetched->get_future().get());
     OPCHAIN_RETURN_IF_FAILED(writer.append(piece));
+    progress.moved_bytes += piece.size();
   }
   return {};
 }
 
 struct Save {
-  Status write() {
+  Status write(detail::FutureState& progress) {
     std::vector<std::shared_ptr<TensorState>> sources;
     std::vector<TensorInfo> infos;
     for (auto& [name, exported] : std::exchange(exports, {})) {
       const Export source = exported.get();
       if (!source.ok()) return source.status();
       sources.push_back(*source);
+      progress.total_bytes += (*source)->spec.bytes();
       infos.push_back((*source)->spec.info(name));
     }
     const auto writer = Folder::anywhere()->create(path, infos);
     if (!writer.ok()) return writer.status();
     for (std::shared_ptr<TensorState>& source : sources) {
-      OPCHAIN_RETURN_IF_FAILED(copy_to_file(std::exchange(source, nullptr), **writer));
+      OPCHAIN_RETURN_IF_FAILED(copy_to_file(std::exchange(source, nullptr), **writer, progress));
     }
     return (*writer)->commit();
   }
@@ -118,12 +122,12 @@ Future<void> save_async(const std::filesystem::path& path, const TensorMap& tens
                          [exported](Export source) { exported->set_value(std::move(source)); });
   }
 
-  const auto context = tensors.empty() ? std::make_shared<detail::Context>()
+  const auto context = tensors.empty() ? detail::make_unforkable<detail::Context>()
                                        : Access::state(tensors.begin()->second)->link->context();
   auto future = std::make_shared<detail::FutureValue<void>>(context);
   ++context->unfinished_saves;
   context->disk.submit([job, future, scope = detail::ChainOwner::current().scope()] {
-    Status status = job->write();
+    Status status = job->write(*future);
     if (!status.ok() && status.code() != ErrorCode::kCancelled) {
       status = detail::identified(status);
       future->context()->failures.report(status, scope);

@@ -3,7 +3,9 @@
 #include <future>
 #include <thread>
 
+#include "client/src/caller.h"
 #include "client/src/context.h"
+#include "client/src/fork.h"
 
 namespace opchain::detail {
 namespace {
@@ -19,7 +21,8 @@ void Context::wait_for_saves() {
   if (unfinished_saves == 0) return;
   const auto reached = std::make_shared<std::promise<void>>();
   disk.submit([reached] { reached->set_value(); });
-  reached->get_future().wait();
+  const std::future<void> last = reached->get_future();
+  wait_until([&](Duration timeout) { return last.wait_for(timeout) == std::future_status::ready; });
 }
 
 void resolve(FutureState& future, const Status& status) {
@@ -30,26 +33,35 @@ void FutureState::resolve(std::exception_ptr failure) {
   std::unique_lock lock(mutex_);
   failure_ = std::move(failure);
   ready_.store(true, std::memory_order_release);
-  std::function<void()> continuation = std::exchange(continuation_, nullptr);
+  std::vector<std::function<void()>> continuations = std::exchange(continuations_, {});
   lock.unlock();
   resolved_.notify_all();
-  if (continuation) context_->continuations.submit(std::move(continuation));
+  for (auto& continuation : continuations) context_->continuations.submit(std::move(continuation));
 }
 
 void FutureState::wait() {
-  if (ready()) return;
-  const auto spin_end = std::chrono::steady_clock::now() + kSpin;
-  do {
-    std::this_thread::yield();
-    if (ready()) return;
-  } while (std::chrono::steady_clock::now() < spin_end);
-  std::unique_lock lock(mutex_);
-  resolved_.wait(lock, [this] { return ready(); });
+  while (!wait_for(kLongestWait)) {
+  }
 }
 
 bool FutureState::wait_for(std::chrono::duration<double> timeout) {
-  std::unique_lock lock(mutex_);
-  return resolved_.wait_for(lock, std::min(timeout, kLongestWait), [this] { return ready(); });
+  if (ready()) return true;
+  refuse_if_forked();
+  const auto now = std::chrono::steady_clock::now;
+  const Time start = now();
+  const Time end =
+      start + std::chrono::duration_cast<Duration>(std::clamp(timeout, {}, kLongestWait));
+  const auto attempt = [&](Duration slice) {
+    while (now() < std::min(end, start + kSpin)) {
+      std::this_thread::yield();
+      if (ready()) return true;
+    }
+    std::unique_lock lock(mutex_);
+    return resolved_.wait_until(lock, std::min(end, now() + slice), [this] { return ready(); }) ||
+           now() >= end;
+  };
+  wait_until(attempt, [this] { return Progress{moved_bytes, total_bytes}; });
+  return ready();
 }
 
 void FutureState::throw_if_failed() const {
@@ -57,15 +69,16 @@ void FutureState::throw_if_failed() const {
   try {
     std::rethrow_exception(failure_);
   } catch (const Error& error) {
-    context_->failures.mark_seen(error.details()->id);
+    if (!forked()) context_->failures.mark_seen(error.details()->id);
     throw;
   }
 }
 
 bool FutureState::continue_with(std::function<void()> continuation) {
+  refuse_if_forked();
   const std::lock_guard lock(mutex_);
   if (ready()) return false;
-  continuation_ = std::move(continuation);
+  continuations_.push_back(std::move(continuation));
   return true;
 }
 

@@ -1,7 +1,9 @@
 #include "client/src/link.h"
 
+#include "client/src/caller.h"
 #include "client/src/chain_owner.h"
 #include "client/src/flusher.h"
+#include "client/src/fork.h"
 #include "core/text.h"
 #include "proto/convert.h"
 
@@ -15,7 +17,7 @@ constexpr std::size_t kMaxInlineBytes = 16 * kMiB;
 }  // namespace
 
 Link::Link(std::shared_ptr<Context> context, wire::EventLoop& loop, Flusher& flusher, Route route,
-           std::shared_ptr<grpc::Channel> channel, v1::OpenSessionResponse session)
+           wire::Connection connection, v1::OpenSessionResponse session)
     : context_(std::move(context)),
       loop_(loop),
       flusher_(flusher),
@@ -23,9 +25,10 @@ Link::Link(std::shared_ptr<Context> context, wire::EventLoop& loop, Flusher& flu
       address_(to_string(route_.address)),
       session_(std::move(session)),
       lanes_(session_.terms(), static_cast<std::size_t>(session_.devices_size())),
-      channel_(std::move(channel)) {}
+      connection_(std::move(connection)) {}
 
 Status Link::ended() const {
+  refuse_if_forked();
   const std::lock_guard lock(mutex_);
   return ended_;
 }
@@ -41,12 +44,13 @@ Lane& Link::lane_for(const Issue& issue, ChainOwner& owner) {
 }
 
 void Link::issue(Issue& issue) {
+  refuse_if_forked();
   ChainOwner& owner = ChainOwner::current();
   std::unique_lock lock(mutex_);
   Lane& lane = lane_for(issue, owner);
-  while (!lanes_.has_credit(lane) && ended_.ok()) [[unlikely]] {
+  if (!lanes_.has_credit(lane) && ended_.ok()) [[unlikely]] {
     send(true);
-    changed_.wait(lock);
+    wait_until(lock, changed_, [&] { return lanes_.has_credit(lane) || !ended_.ok(); });
   }
   const std::uint64_t scope = issue.order == Issue::Order::kOutside ? 0 : owner.scope();
   const std::uint64_t timeout_us = scope == 0 ? 0 : owner.time_left_us();
@@ -66,6 +70,7 @@ void Link::issue(Issue& issue) {
   }
   v1::Op& op = batcher_.add_op();
   op.set_scope(scope);
+  op.set_origin(Caller::current().origin);
   if (lane.tail == 0) op.set_timeout_us(timeout_us);
   encode(issue, lane, op);
   send(issue.urgent);
@@ -179,7 +184,7 @@ bool Link::reserve_inline_bytes(std::size_t bytes) {
 }
 
 TensorState::~TensorState() {
-  if (id != 0) link->free(*this);
+  if (id != 0 && !forked()) link->free(*this);
 }
 
 void submit(Link& link, Issue issue) { link.issue(issue); }

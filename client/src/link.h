@@ -19,6 +19,7 @@
 #include "client/src/issue.h"
 #include "client/src/lanes.h"
 #include "core/system/address.h"
+#include "proto/connection.h"
 #include "proto/event_loop.h"
 
 namespace opchain::detail {
@@ -39,7 +40,7 @@ struct Route {
 class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
  public:
   Link(std::shared_ptr<Context> context, wire::EventLoop& loop, Flusher& flusher, Route route,
-       std::shared_ptr<grpc::Channel> channel, v1::OpenSessionResponse session);
+       wire::Connection connection, v1::OpenSessionResponse session);
   virtual ~Link() = default;
 
   void start();
@@ -100,6 +101,7 @@ class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
   void take(v1::Report& report);
   void complete(bool ok) override;
   void beat();
+  void cancel_calls();
   void end(const Status& reason);
   Status lost(std::string_view how) const;
 
@@ -132,7 +134,7 @@ class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
   std::uint64_t last_download_ = 0;
 
   // The loop's own.
-  std::shared_ptr<grpc::Channel> channel_;
+  std::optional<wire::Connection> connection_;
   absl::flat_hash_set<grpc::ClientContext*> calls_;
   absl::flat_hash_set<wire::Step*> pauses_;
   wire::Step last_write_;

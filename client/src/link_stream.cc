@@ -1,6 +1,7 @@
 // A Link on the I/O thread: its stream, its heartbeat, its downloads and its end.
 #include <grpcpp/generic/generic_stub.h>
 
+#include "client/src/caller.h"
 #include "client/src/link.h"
 #include "opchain/v1/worker.grpc.pb.h"
 #include "proto/channel.h"
@@ -54,8 +55,8 @@ wire::Detached Link::keep_connected() {
     wire::authorize(call, route_.token);
     calls_.insert(&call);
     const std::unique_ptr<Stream> stream =
-        grpc::TemplatedGenericStub<grpc::ByteBuffer, v1::Report>(channel_).PrepareCall(
-            &call, "/opchain.v1.Worker/Stream", loop_.queue());
+        grpc::TemplatedGenericStub<grpc::ByteBuffer, v1::Report>(connection_->channel())
+            .PrepareCall(&call, "/opchain.v1.Worker/Stream", loop_.queue());
     stream->StartCall(step.begin());
     bool open = co_await step;
     if (open) {
@@ -85,9 +86,9 @@ wire::Detached Link::keep_connected() {
     if (route_.exited && route_.exited()) end(lost("its process has ended"));
     co_await pause(step, timer, retry);
     // The old channel may have a dead connection, and would back off for seconds.
-    if (ended().ok()) channel_ = wire::dial(route_.address);
+    if (ended().ok()) connection_.emplace(route_.address);
   }
-  channel_ = nullptr;
+  connection_.reset();
   const std::lock_guard lock(mutex_);
   connecting_ = false;
   changed_.notify_all();
@@ -146,14 +147,17 @@ void Link::beat() {
       return end(lost(fmt::format("it has not answered within the lease of {} ms", lease.count())));
     }
     // A connection can die without a word, and a new one may get through.
-    if (silent_beats_ >= kBeatsPerLease - 1) {
-      for (grpc::ClientContext* const call : calls_) call->TryCancel();
-    }
+    if (silent_beats_ >= kBeatsPerLease - 1) cancel_calls();
     beat();
     const std::lock_guard lock(mutex_);
     batcher_.ping();
     write();
   });
+}
+
+void Link::cancel_calls() {
+  for (grpc::ClientContext* const call : calls_) call->TryCancel();
+  if (connection_) connection_->sever();
 }
 
 Status Link::lost(std::string_view how) const {
@@ -175,7 +179,7 @@ void Link::end(const Status& reason) {
   }
   changed_.notify_all();
   heartbeat_.cancel();
-  for (grpc::ClientContext* const call : calls_) call->TryCancel();
+  cancel_calls();
   for (wire::Step* const step : std::exchange(pauses_, {})) step->complete(true);
   for (const auto& [number, reply] : replies) reply({reason});
 }
@@ -228,7 +232,7 @@ void Link::download(Download download) {
 
 void Link::wait_for_downloads() {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [this, last = last_download_] {
+  wait_until(lock, changed_, [this, last = last_download_] {
     return downloads_.empty() || *downloads_.begin() > last;
   });
 }
@@ -252,7 +256,7 @@ wire::Detached Link::run_download(Download download, std::uint64_t number) {
     grpc::ClientContext call;
     wire::authorize(call, route_.token);
     calls_.insert(&call);
-    v1::Worker::Stub stub(channel_);
+    v1::Worker::Stub stub(connection_->channel());
     const auto reader = stub.AsyncFetch(&call, request, loop_.queue(), step.begin());
     co_await step;
     while (status.ok()) {

@@ -1,6 +1,8 @@
 // Putting a tensor somewhere: on a worker, on another worker, or under a name.
 #include <opchain/tensor.h>
 
+#include "client/src/apply.h"
+#include "client/src/caller.h"
 #include "client/src/link.h"
 #include "core/system/secrets.h"
 
@@ -25,24 +27,40 @@ Tensor from_bytes(std::span<const std::byte> bytes, DType dtype, const Shape& sh
                   to_string(spec), spec.size(), spec.bytes(), bytes.size())
         .error();
   }
-  const std::shared_ptr<TensorState> state = Access::new_state(device);
-  state->describe(spec);
-  TensorState* const object = state.get();
+  return detail::upload(dense_view(spec, const_cast<std::byte*>(bytes.data())), device);
+}
 
+Tensor detail::upload(const TensorView& source, const Device& device) {
+  constexpr std::size_t kBytesPerCheck = 4 * kMiB;
+  const std::size_t bytes = source.bytes();
+  const std::size_t item = item_size(source.dtype);
+  std::vector<std::byte> gathered;
+  const auto chunk_at = [&](std::size_t offset) -> std::span<const std::byte> {
+    const std::size_t size = std::min(bytes - offset, Limits::kChunkBytes);
+    if (source.dense()) return {source.data + offset, size};
+    gathered.resize(size);
+    copy_elements(source, offset / item, size / item, gathered.data());
+    return gathered;
+  };
+
+  const std::shared_ptr<TensorState> state = Access::new_state(device);
+  state->describe(source);
+  TensorState* const object = state.get();
   // A large upload's first op carries no data, since it keeps its credits until the last arrives.
-  const bool whole = bytes.size() <= Limits::kChunkBytes;
-  const Attributes attributes{.dtype = dtype, .shape = spec.shape};
-  detail::submit(*state->link, {.name = "upload",
-                                .device = state->device,
-                                .outputs = {&object, 1},
-                                .attributes = &attributes,
-                                .data = whole ? bytes : bytes.first(0)});
-  while (!whole && !bytes.empty()) {
-    const auto chunk = bytes.first(std::min(bytes.size(), Limits::kChunkBytes));
-    detail::submit(
-        *state->link,
-        {.name = "append", .device = state->device, .inputs = {&object, 1}, .data = chunk});
-    bytes = bytes.subspan(chunk.size());
+  const bool whole = bytes <= Limits::kChunkBytes;
+  const Attributes attributes{.dtype = source.dtype, .shape = source.shape};
+  submit(*state->link, {.name = "upload",
+                        .device = state->device,
+                        .outputs = {&object, 1},
+                        .attributes = &attributes,
+                        .data = whole ? chunk_at(0) : std::span<const std::byte>()});
+  Supervisor* const supervisor = Caller::current().supervisor;
+  for (std::size_t offset = 0; !whole && offset < bytes; offset += Limits::kChunkBytes) {
+    if (supervisor != nullptr && offset % kBytesPerCheck == 0) supervisor->check({offset, bytes});
+    submit(*state->link, {.name = "append",
+                          .device = state->device,
+                          .inputs = {&object, 1},
+                          .data = chunk_at(offset)});
   }
   return Access::tensor(state);
 }

@@ -7,6 +7,7 @@
 #include <atomic>
 
 #include "core/tensor_view.h"
+#include "opchain/scope.h"
 
 namespace opchain::detail {
 
@@ -67,6 +68,11 @@ struct Access {
   static Tensor* expiring(const Operand& operand) { return operand.expiring_; }
   static const Scalar& scalar(const Operand& operand) { return operand.scalar_; }
 
+  template <class T>
+  static std::shared_ptr<FutureState> state(const Future<T>& future) {
+    return future.state_;
+  }
+  static ChainOwner& owner(const Scope& scope) { return *scope.owner_; }
   static Cluster cluster(std::shared_ptr<ClusterState> state) { return Cluster(std::move(state)); }
 };
 

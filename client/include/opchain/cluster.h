@@ -67,6 +67,8 @@ class Cluster {
 
   // sync(), then closes the sessions and stops launched workers, also if it throws.
   void close() const;
+  // Closes at once. Unfinished work is dropped, and no failure is reported.
+  void abandon() const;
 
  private:
   friend detail::Access;

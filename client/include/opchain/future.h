@@ -14,10 +14,12 @@
 #include <type_traits>
 #include <utility>
 #include <variant>
+#include <vector>
 
 namespace opchain {
 namespace detail {
 
+struct Access;
 struct Context;
 
 class FutureState {
@@ -37,13 +39,17 @@ class FutureState {
 
   const std::shared_ptr<Context>& context() const { return context_; }
 
+  // Of the transfer behind it, if there is one.
+  std::atomic<std::size_t> moved_bytes = 0;
+  std::atomic<std::size_t> total_bytes = 0;
+
  private:
   std::shared_ptr<Context> context_;
   std::atomic<bool> ready_ = false;
   std::mutex mutex_;
   std::condition_variable resolved_;
   std::exception_ptr failure_;
-  std::function<void()> continuation_;
+  std::vector<std::function<void()>> continuations_;
 };
 
 template <class T>
@@ -117,6 +123,8 @@ class Future {
   T await_resume() { return std::move(*this).get(); }
 
  private:
+  friend detail::Access;
+
   std::shared_ptr<detail::FutureValue<T>> state_;
 };
 

@@ -10,8 +10,9 @@
 namespace opchain {
 
 namespace detail {
+struct Access;
 class ChainOwner;
-}
+}  // namespace detail
 
 // Ops run in the order of their chain, and separate chains run concurrently. Each thread has a
 // default chain on each device. A scope has chains of its own instead:
@@ -42,6 +43,8 @@ class Scope {
   void sync() const;
 
  private:
+  friend detail::Access;
+
   class Entered {
    public:
     explicit Entered(detail::ChainOwner& owner);

@@ -21,20 +21,26 @@ struct TensorState;
 struct Receiver {
   virtual ~Receiver() = default;
   // May throw, which fails the fetch.
-  virtual void begin(DType dtype, std::size_t count) = 0;
+  virtual void begin(DType dtype, std::span<const std::int64_t> shape) = 0;
   // Whole elements, in order.
   virtual void append(std::span<const std::byte> bytes) = 0;
 };
 
 void require_dtype(DType actual, DType wanted);
 
+inline std::size_t element_count(std::span<const std::int64_t> shape) {
+  std::size_t count = 1;
+  for (const std::int64_t extent : shape) count *= static_cast<std::size_t>(extent);
+  return count;
+}
+
 template <Element T>
 struct VectorReceiver final : FutureValue<std::vector<T>>, Receiver {
   using FutureValue<std::vector<T>>::FutureValue;
 
-  void begin(DType dtype, std::size_t count) override {
+  void begin(DType dtype, std::span<const std::int64_t> shape) override {
     require_dtype(dtype, dtype_of<T>());
-    this->value.template emplace<1>().reserve(count);
+    this->value.template emplace<1>().reserve(element_count(shape));
   }
   void append(std::span<const std::byte> bytes) override {
     std::vector<T>& values = std::get<1>(this->value);
@@ -50,6 +56,13 @@ struct VectorReceiver final : FutureValue<std::vector<T>>, Receiver {
 
 }  // namespace detail
 
+// A tensor's elements in the client's memory, in row-major order.
+struct HostTensor {
+  DType dtype = DType::kFloat64;
+  Shape shape;
+  std::shared_ptr<std::byte> data;
+};
+
 // The array may not have been computed yet, and may turn out to be a failure. It is freed when its
 // last handle is dropped, once the ops that use it have run.
 class Tensor {
@@ -60,8 +73,9 @@ class Tensor {
 
   Device device() const;
 
-  // These are known at once, except downstream of Device::load() or lookup(). There they wait for
-  // the worker, though not for the data, and throw if the tensor has failed.
+  // These are known at once, except downstream of Device::load(), lookup() and ops whose shape
+  // depends on data. There they wait for the worker, though not for this tensor's data, and throw
+  // if the tensor has failed.
   DType dtype() const;
   Shape shape() const;
   std::size_t ndim() const;
@@ -88,6 +102,10 @@ class Tensor {
   Future<void> fetch(std::span<T> out) const {
     return fetch_into(dtype_of<T>(), std::as_writable_bytes(out));
   }
+  // The same for a dtype that is known only at run time.
+  Future<void> fetch_into(DType dtype, std::span<std::byte> out) const;
+  // The same in whatever dtype the tensor has.
+  Future<HostTensor> fetch() const;
   // Waits for the only element.
   template <Element T>
   T item() const {
@@ -100,9 +118,8 @@ class Tensor {
   friend detail::Access;
 
   const std::shared_ptr<detail::Context>& context() const;
-  void start_fetch(DType dtype, std::shared_ptr<detail::FutureState> future,
+  void start_fetch(std::optional<DType> dtype, std::shared_ptr<detail::FutureState> future,
                    detail::Receiver& receiver) const;
-  Future<void> fetch_into(DType dtype, std::span<std::byte> out) const;
 
   std::shared_ptr<detail::TensorState> state_;
 };

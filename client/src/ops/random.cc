@@ -1,0 +1,93 @@
+#include "opchain/random.h"
+
+#include <cmath>
+#include <numbers>
+
+#include "client/src/ops/compose.h"
+
+namespace opchain::random {
+
+using namespace detail;
+
+namespace {
+
+// Set in the counters of new keys, and in no position.
+constexpr std::uint64_t kKeyDomain = std::uint64_t{1} << 63;
+
+void check_key(std::string_view op, const Tensor& key) {
+  if (key.dtype() != DType::kUInt64 || key.ndim() != 0) {
+    check(op, key, invalid("a key is a uint64 of no dimensions"));
+  }
+}
+
+void check_real(std::string_view op, const Tensor& key, DType dtype) {
+  if (kind_of(dtype) == Kind::kReal) return;
+  check(op, key, invalid(Cause::kDType, "makes floats, not {}", to_string(dtype)));
+}
+
+int significand_bits(DType dtype) {
+  if (is_half(dtype)) return dtype == DType::kFloat16 ? 11 : 8;
+  return dtype == DType::kFloat32 ? 24 : 53;
+}
+
+}  // namespace
+
+Tensor key(std::uint64_t seed, const Device& device) {
+  return full({}, seed, DType::kUInt64, device);
+}
+
+Tensor fold_in(const Tensor& key, Operand data) {
+  check_key("fold_in", key);
+  const Tensor* const tensor = Access::tensor(data);
+  if ((tensor != nullptr ? kind_of(tensor->dtype()) : kind_of(Access::scalar(data))) ==
+      Kind::kReal) {
+    check("fold_in", key, invalid(Cause::kDType, "the data must be integers"));
+  }
+  if (tensor != nullptr) return call("threefry", {key, astype(data, DType::kUInt64) | kKeyDomain});
+  return call("threefry", {key, convert<std::uint64_t>(Access::scalar(data)) | kKeyDomain});
+}
+
+Tensor split(const Tensor& key, std::int64_t count) {
+  if (count < 0) check("split", key, invalid("the count {} is negative", count));
+  return fold_in(key, arange(count, key.device()));
+}
+
+Tensor bits(const Tensor& key, const Shape& shape) {
+  check_key("bits", key);
+  const TensorSpec spec{DType::kUInt64, dims(shape)};
+  check("bits", key, validate(spec));
+  return call("threefry",
+              {key, reshape(arange(0, spec.size(), 1, spec.dtype, key.device()), shape)});
+}
+
+Tensor uniform(const Tensor& key, const Shape& shape, DType dtype) {
+  check_real("uniform", key, dtype);
+  const int digits = significand_bits(dtype);
+  Tensor whole = astype(bitwise_right_shift(bits(key, shape), 64 - digits),
+                        digits < 32 ? DType::kInt32 : DType::kInt64);
+  return astype(std::move(whole), dtype) * std::ldexp(1.0, -digits);
+}
+
+// Box and Muller's transform.
+Tensor normal(const Tensor& key, const Shape& shape, DType dtype) {
+  check_real("normal", key, dtype);
+  const DType working = is_half(dtype) ? DType::kFloat32 : dtype;
+  Tensor radius = sqrt(log(1 - uniform(fold_in(key, 0), shape, working)) * -2);
+  Tensor angle = uniform(fold_in(key, 1), shape, working) * (2 * std::numbers::pi);
+  return converted(cos(std::move(angle)) * std::move(radius), dtype);
+}
+
+Tensor integers(const Tensor& key, const Shape& shape, std::int64_t low, std::int64_t high,
+                DType dtype) {
+  if (kind_of(dtype) != Kind::kInteger) {
+    check("integers", key, invalid(Cause::kDType, "makes integers, not {}", to_string(dtype)));
+  }
+  if (low >= high) check("integers", key, invalid("no integer is in [{}, {})", low, high));
+  for (const std::int64_t end : {low, high - 1}) check("integers", key, check_fits(end, dtype));
+  const auto first = static_cast<std::uint64_t>(low);
+  return astype((bits(key, shape) % (static_cast<std::uint64_t>(high) - first)) + first, dtype);
+}
+
+Tensor permutation(const Tensor& key, std::int64_t count) { return argsort(bits(key, {count})); }
+
+}  // namespace opchain::random
