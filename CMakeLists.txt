@@ -3,10 +3,14 @@ project(opchain VERSION 0.1.0 LANGUAGES C CXX)
 
 option(OPCHAIN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(OPCHAIN_BUILD_EXTRAS "Build the examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(OPCHAIN_BUILD_PYTHON "Build the Python package, with the nanobind of Python_EXECUTABLE" OFF)
 set(OPCHAIN_SANITIZE "" CACHE STRING "A value for -fsanitize=")
 
 include(GNUInstallDirs)
 include(cmake/Toolchain.cmake)
+if(OPCHAIN_BUILD_PYTHON)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+endif()
 
 add_subdirectory(core)
 add_subdirectory(proto)

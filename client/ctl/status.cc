@@ -25,6 +25,7 @@ Record describe(const v1::WorkerStatus& worker) {
       {"uptime_ms", "Uptime", duration_value(worker.uptime_ms())},
       {"listeners", "Listeners", {listeners, absl::StrJoin(worker.listeners(), ", ")}, kInDetails},
       {"data_dir", "Data dir", text_value(worker.data_dir()), kInDetails},
+      {"kernel_cache", "Kernel cache", text_value(worker.kernel_cache()), kInDetails},
       {"sessions", "Sessions", count_value(worker.sessions())},
       {"objects", "Objects", count_value(worker.objects())},
       {"published", "Published", count_value(worker.published())},
@@ -33,6 +34,7 @@ Record describe(const v1::WorkerStatus& worker) {
       {"ended_ops", "Ended ops", count_value(worker.ended_ops()), kInDetails},
       {"failed_ops", "Failed ops", count_value(worker.failed_ops())},
       {"in_place_ops", "In-place ops", count_value(worker.in_place_ops()), kInDetails},
+      {"fused_ops", "Fused ops", count_value(worker.fused_ops()), kInDetails},
   };
 }
 
@@ -55,6 +57,9 @@ Record describe(Field address, const v1::DeviceStatus& device) {
       {"peak_bytes", "Peak", bytes_value(device.peak_bytes())},
       {"pooled_bytes", "Pooled", bytes_value(device.pooled_bytes())},
       {"limit_bytes", "Limit", bytes_value(device.info().memory_limit_bytes())},
+      {"kernel_hits", "Kernel hits", count_value(device.kernel_hits())},
+      {"kernel_loads", "Loads", count_value(device.kernel_loads())},
+      {"kernel_compiles", "Compiles", count_value(device.kernel_compiles())},
       {"description", "Description", text_value(device.info().description())},
   };
 }

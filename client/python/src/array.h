@@ -1,0 +1,91 @@
+// opchain.Tensor: NumPy's mutable arrays and their views, on top of immutable tensors.
+#pragma once
+
+#include <absl/functional/function_ref.h>
+
+#include <boost/intrusive/list.hpp>
+#include <thread>
+
+#include "client/python/src/casters.h"
+#include "core/ops/attributes.h"
+
+namespace opchain::python {
+
+// An array is either a base, which owns a tensor, or a window on a base's row-major elements. A
+// write gives the base a new tensor, and its views look again when they are next read.
+//
+// The GIL guards it. Every function that may issue an op needs a Call.
+class Array {
+ public:
+  // `row_major` says whether NumPy's array would certainly be so.
+  Array(Tensor value, bool row_major) : value_(std::move(value)), row_major_(row_major) {}
+  Array(const Array&) = delete;
+  Array& operator=(const Array&) = delete;
+
+  static TensorObject make(Tensor value, bool row_major);
+  // Null for any other object.
+  static Array* of(nb::handle object) {
+    return Py_TYPE(object.ptr()) == type ? nb::inst_ptr<Array>(object) : nullptr;
+  }
+  static inline PyTypeObject* type = nullptr;
+
+  Tensor read() { return view_ == nullptr && !written() ? value_ : read_slowly(); }
+  TensorSpec spec();
+  Device device();
+  bool row_major() const { return view_ == nullptr ? row_major_ : view_->row_major; }
+
+  // A view op of the registry. `copy` is as in the standard's reshape.
+  static TensorObject view(nb::handle self, std::string_view op, const Attributes& attributes,
+                           std::optional<bool> copy = {});
+
+  // self[index] = source, for a basic index. `given` is the source's value.
+  void assign(const Index& index, nb::handle source, Tensor given);
+  // Replaces all elements with change(elements), which has the same spec. It may take them over,
+  // in the last op that it issues.
+  void modify(absl::FunctionRef<Tensor(Tensor&&)> change);
+
+ private:
+  using Hook =
+      boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
+
+  struct View {
+    struct Link : Hook {
+      // While it is set, the link is in its base's list. A write empties it, so as to be in place.
+      Tensor cache;
+    };
+
+    nb::object base;
+    // Of bytes, as if the base's elements were single bytes at kOrigin.
+    TensorView window;
+    DType dtype;
+    bool writable;
+    bool row_major;
+    Link link;
+  };
+
+  class Writing;
+
+  Array& base() { return view_ == nullptr ? *this : *of(view_->base); }
+  bool written() const { return writer_.load(std::memory_order_relaxed) != std::thread::id(); }
+  void wait_for_writer() const;
+  Tensor read_slowly();
+  TensorView window();
+  void write_window(const TensorView& window, Operand values);
+
+  // These are a base's.
+  Tensor value_;
+  bool row_major_;
+  // Set while an op that takes `value_` over waits for credit, without the GIL.
+  std::atomic<std::thread::id> writer_;
+  std::uint64_t writes_ = 0;
+  boost::intrusive::list<View::Link, boost::intrusive::constant_time_size<false>> views_;
+  // Each is shared with a reshape that NumPy may have made as a view or as a copy.
+  std::vector<std::shared_ptr<void>> doubts_;
+
+  std::unique_ptr<View> view_;
+};
+
+// As NumPy treats values that have more dimensions than what they are assigned to.
+Tensor without_leading_ones(Tensor values, std::size_t rank);
+
+}  // namespace opchain::python

@@ -1,0 +1,91 @@
+// Makes a Python function of a C++ one that takes and gives tensors.
+#pragma once
+
+#include "client/python/src/call.h"
+
+namespace opchain::python {
+
+// How a parameter of type T is declared to Python, and converted once the Call has begun.
+template <class T>
+struct Parameter {
+  using Python = T;
+  static void see(Call&, const Python&) {}
+  static T convert(Call&, Python& value) { return std::move(value); }
+};
+
+template <>
+struct Parameter<Tensor> {
+  using Python = TensorLike;
+  static void see(Call& call, Python value) { call.see(value.object); }
+  static Tensor convert(Call& call, Python value) { return call.tensor(value.object); }
+};
+
+template <>
+struct Parameter<Operand> : Parameter<Tensor> {
+  static Value convert(Call& call, Python value) { return call.value(value.object); }
+};
+
+template <>
+struct Parameter<std::optional<Tensor>> {
+  using Python = std::optional<TensorLike>;
+  static void see(Call& call, Python value) {
+    if (value) call.see(value->object);
+  }
+  static std::optional<Tensor> convert(Call& call, Python value) {
+    return value ? std::optional(call.tensor(value->object)) : std::nullopt;
+  }
+};
+
+template <>
+struct Parameter<std::vector<Tensor>> {
+  using Python = std::vector<nb::typed<nb::object, TensorLike>>;
+  static void see(Call& call, const Python& values) {
+    for (const nb::handle value : values) call.see(value);
+  }
+  static std::vector<Tensor> convert(Call& call, const Python& values) {
+    std::vector<Tensor> tensors;
+    tensors.reserve(values.size());
+    for (const nb::handle value : values) tensors.push_back(call.tensor(value));
+    return tensors;
+  }
+};
+
+template <>
+struct Parameter<Shape> {
+  using Python = Integers;
+  static void see(Call&, const Python&) {}
+  static Shape convert(Call&, Python& value) { return std::move(value.values); }
+};
+
+template <>
+struct Parameter<Device> {
+  using Python = std::optional<Device>;
+  static void see(Call&, const Python&) {}
+  static Device convert(Call& call, const Python& value) { return value ? *value : call.device(); }
+};
+
+using TensorTuple = nb::typed<nb::tuple, Array, nb::ellipsis>;
+
+inline TensorObject wrap(const Call& call, Tensor result) { return call.result(std::move(result)); }
+inline TensorTuple wrap(const Call& call, const std::vector<Tensor>& results) {
+  nb::list objects;
+  for (const Tensor& result : results) objects.append(call.result(result).object);
+  return nb::borrow<TensorTuple>(nb::tuple(objects));
+}
+
+// `extras` are nanobind's: the parameters' names and defaults, and the docstring.
+template <class Result, class... Parameters, class... Extras>
+void define(nb::module_& module, const char* name, Result (*function)(Parameters...),
+            const Extras&... extras) {
+  module.def(
+      name,
+      [function](typename Parameter<std::decay_t<Parameters>>::Python... arguments) {
+        Call call;
+        (Parameter<std::decay_t<Parameters>>::see(call, arguments), ...);
+        return wrap(call,
+                    function(Parameter<std::decay_t<Parameters>>::convert(call, arguments)...));
+      },
+      extras...);
+}
+
+}  // namespace opchain::python

@@ -1,0 +1,36 @@
+"""What the Python tests share: one real worker for each file, and seeded Hypothesis."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+import opchain as oc
+
+# `--hypothesis-profile=thorough` searches afresh, and for longer.
+_quiet = {"deadline": None, "database": None, "suppress_health_check": list(hypothesis.HealthCheck)}
+hypothesis.settings.register_profile("seeded", derandomize=True, max_examples=50, **_quiet)
+hypothesis.settings.register_profile("thorough", max_examples=1000, **_quiet)
+hypothesis.settings.load_profile("seeded")
+
+# SciPy reads this when it is imported, and scikit-learn's Array API mode needs it.
+os.environ["SCIPY_ARRAY_API"] = "1"
+
+PROGRAMS = Path(oc.__file__).parent / "bin"
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """The default for tensors. A failure that a test leaves unseen fails the file."""
+    with oc.launch(1, threads=2) as launched:
+        yield launched
+
+
+def worker_status(device):
+    """`opchainctl status` for a worker on a Unix socket, with its device's figures merged in."""
+    command = [PROGRAMS / "opchainctl", "--json", "--worker", device.address, "status"]
+    status = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    return status["devices"][0] | status["workers"][0]
