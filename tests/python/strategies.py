@@ -224,7 +224,7 @@ def _by_numpy(function, args, kwargs):
         return cast(wide, "bfloat16") if half.dtype == "float16" else wide
 
     result = standing_in("float32")
-    if "bfloat16" in seen and "float16" not in seen:
+    if kwargs.get("dtype") is oc.bfloat16 or ("bfloat16" in seen and "float16" not in seen):
         return narrowed(result, standing_in("float16"))
     return result
 

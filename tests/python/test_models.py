@@ -65,9 +65,10 @@ def test_an_activation_agrees_on_any_layout(name, x):
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("name", ACTIVATIONS)
 def test_an_activation_agrees_on_special_values(name, dtype):
-    # As in PyTorch, those that multiply x by a vanishing factor are NaN at minus infinity.
     x = Operand(special_values(dtype))
-    assert_rounds(getattr(oc, name)(x.tensor()), ACTIVATIONS[name](wide(x)), x)
+    # Minus infinity has the limit, where the formulas would multiply it by 0.
+    expected = ACTIVATIONS[name](np.maximum(wide(x), np.finfo("float64").min))
+    assert_rounds(getattr(oc, name)(x.tensor()), expected, x)
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)

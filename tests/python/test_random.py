@@ -99,10 +99,18 @@ def test_related_keys_and_neighbouring_positions_are_uncorrelated(name):
     assert abs(correlations - np.eye(len(correlations))).max() < NOISE
 
 
+def test_a_keys_normals_are_independent_of_what_its_children_draw():
+    key = oc.random.key(6)
+    parent = sample("normal", "float64", key)
+    drawn = [sample("uniform", "float64", child) for child in oc.random.split(key)]
+    assert abs(np.corrcoef([parent, abs(parent)], drawn)[:2, 2:]).max() < NOISE
+
+
 @pytest.mark.parametrize("dtype", INTEGERS)
 def test_integers_cover_their_range_evenly_up_to_the_ends_of_the_dtype(dtype):
     limits = np.iinfo(dtype)
-    for low in (limits.min, limits.max - 9):
+    # `high` itself must fit 64 bits, so only `bits` reaches the last uint64.
+    for low in (limits.min, min(limits.max + 1, 2**64 - 1) - 10):
         x = oc.random.integers(oc.random.key(7), 10_000, low, low + 10, getattr(oc, dtype))
         values, counts = np.unique(x.numpy(), return_counts=True)
         assert (x.dtype.name, values.tolist()) == (dtype, list(range(low, low + 10)))

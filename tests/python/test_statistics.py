@@ -64,7 +64,8 @@ def test_a_total_agrees(name, x, keepdims, data):
 @given(x=operands(), initial=st.booleans(), data=st.data())
 def test_a_running_total_agrees(name, x, initial, data):
     axis = data.draw(one_axis(x.ndim) if x.ndim > 1 else st.sampled_from([None, 0, -1]))
-    agree(name, orderless(x, name), axis=axis, include_initial=initial)
+    # array-api-strict adds the initial 0.0 to a first -0.0, and NumPy doesn't.
+    agree(name, orderless(x, name), axis=axis, include_initial=initial, signed_zeros=not initial)
 
 
 @pytest.mark.parametrize("name", TOTALS)
