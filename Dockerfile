@@ -11,7 +11,7 @@ RUN cmake --preset release -DOPCHAIN_BUILD_TESTS=OFF -DOPCHAIN_BUILD_EXTRAS=OFF 
 
 FROM debian:12-slim
 RUN apt-get update \
- && apt-get install -y --no-install-recommends libdnnl2 libgrpc++1.51 libhwy1 \
+ && apt-get install -y --no-install-recommends libdnnl2 libgrpc++1.51 libhwy1 libmimalloc2.0 \
       libprotobuf32 libspdlog1.10 libsystemd0 libyaml-cpp0.7 \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin opchain \

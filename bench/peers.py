@@ -3,40 +3,28 @@
 Each peer is imported only in the process that times it.
 """
 
+import functools
 import gzip
 import json
 import multiprocessing
 import os
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-Samples = dict[str, list[float]]
+from measure import (
+    ELEMENTS,
+    EXPRESSIONS,
+    SIZES,
+    Samples,
+    microseconds,
+    rates,
+    seconds_per_step,
+    time_expression,
+)
 
-ELEMENTS = 16
 DATASET = Path("/usr/share/datasets/fashion-mnist")
-
-
-def seconds_per_step(burst: Callable[[int], Any], steps: int, repeats: int = 3) -> list[float]:
-    """Times `burst(steps)`, which adds 1 so many times and returns the result, after a warm-up."""
-    times = []
-    for _ in range(repeats + 1):
-        start = time.perf_counter()
-        result = burst(steps)
-        times.append((time.perf_counter() - start) / steps)
-        if float(result[-1]) != steps:
-            raise RuntimeError(f"wrong result: {result}")
-    return times[1:]
-
-
-def rates(times: list[float]) -> list[float]:
-    return [1 / step for step in times]
-
-
-def microseconds(times: list[float]) -> list[float]:
-    return [step * 1e6 for step in times]
 
 
 def torch_chain() -> Samples:
@@ -149,6 +137,25 @@ def numpy_nearest() -> Samples:
         return {"NumPy": [time.perf_counter() - start], "NumPy correct": [correct]}
 
 
+def xla_expressions() -> Samples:
+    """Jitted, on one thread, with the result's memory new each time as XLA has it."""
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
+    # XLA sizes its pool by the processors that it may use, whatever the flags say.
+    processors = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(processors)})
+    import jax
+
+    samples = {}
+    for name, expression in EXPRESSIONS.items():
+        jitted = jax.jit(functools.partial(expression, jax.numpy))
+        for size in SIZES:
+            samples[f"XLA {name} {size}"] = time_expression(
+                expression, size, jax.numpy.asarray, jitted, jax.block_until_ready
+            )
+    return samples
+
+
 if __name__ == "__main__":
-    peers = (torch_chain, torch_rpc_round_trip, ray_round_trip, numpy_nearest)
+    peers = (torch_chain, torch_rpc_round_trip, ray_round_trip, numpy_nearest, xla_expressions)
     print(json.dumps({peer.__name__: peer for peer in peers}[sys.argv[1]]()))

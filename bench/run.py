@@ -1,6 +1,7 @@
 """Runs workloads beside their peers and floors, and prints medians with ratios to the targets."""
 
 import argparse
+import functools
 import json
 import os
 import re
@@ -12,7 +13,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import median
 
-Samples = dict[str, list[float]]
+from measure import SIZES, Samples
 
 HERE = Path(__file__).resolve().parent
 PROGRAMS = HERE.parent / "build/release/bin"
@@ -44,6 +45,7 @@ class Row:
 def last_line(*command: str | Path) -> str:
     # These would hold NumPy's OpenBLAS to an older processor's kernels.
     environment = {key: value for key, value in os.environ.items() if "OPENBLAS" not in key}
+    environment["PYTHONPATH"] = str(PROGRAMS.parent / "python")
     done = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
     if done.returncode != 0:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
@@ -52,6 +54,11 @@ def last_line(*command: str | Path) -> str:
 
 def native(name: str) -> Callable[[], Samples]:
     return lambda: json.loads(last_line(PROGRAMS / "opchain_bench", name))
+
+
+def python(name: str) -> Callable[[], Samples]:
+    interpreter = HERE.parent / "build/python/bin/python"
+    return lambda: json.loads(last_line(interpreter, HERE / "workloads.py", name))
 
 
 def peer(name: str) -> Callable[[], Samples]:
@@ -69,16 +76,40 @@ def medians(rounds: int, *contenders: Callable[[], Samples]) -> dict[str, float]
 
 
 def chain() -> Iterator[Row]:
-    figures = medians(3, native("chain"), peer("torch_chain"))
+    figures = medians(3, native("chain"), python("chain"), peer("torch_chain"))
     torch = "local PyTorch eager"
-    yield Row("chain", "ops/s", figures["opchain"], torch, figures[torch], 2, more_is_better=True)
+    for name, label, target in (("chain, C++", "opchain", 2), ("chain, Python", "Python", 1)):
+        yield Row(name, "ops/s", figures[label], torch, figures[torch], target, more_is_better=True)
 
 
 def round_trip() -> Iterator[Row]:
     peers = peer("torch_rpc_round_trip"), peer("ray_round_trip")
-    figures = medians(3, native("round-trip"), native("grpc-ping"), *peers)
-    for against, target in (("gRPC ping", 1 / 1.5), ("Ray Compiled Graph", 3), ("PyTorch RPC", 3)):
-        yield Row("round-trip", "µs", figures["opchain"], against, figures[against], target)
+    figures = medians(3, native("round-trip"), python("round_trip"), native("grpc-ping"), *peers)
+    targets = {"gRPC ping": 1 / 1.5, "Ray Compiled Graph": 3, "PyTorch RPC": 3}
+    for name, label in (("round-trip, C++", "opchain"), ("round-trip, Python", "Python")):
+        for against, target in targets.items():
+            yield Row(name, "µs", figures[label], against, figures[against], target)
+
+
+@functools.cache
+def expression_figures() -> dict[str, float]:
+    return medians(2, python("expressions"), peer("xla_expressions"))
+
+
+def expression(name: str) -> Iterator[Row]:
+    """As eager code. Each op is issued by itself, which is most of the time at the least size."""
+    for size in SIZES:
+        ours, theirs = (expression_figures()[f"{who} {name} {size}"] for who in ("Python", "XLA"))
+        label = f"{name} 2^{size.bit_length() - 1}, eager"
+        yield Row(label, "µs", ours, "XLA", theirs, 1 if size >= 2**16 else None)
+
+
+def axpby() -> Iterator[Row]:
+    return expression("axpby")
+
+
+def bias_gelu() -> Iterator[Row]:
+    return expression("bias-gelu")
 
 
 def matmul() -> Iterator[Row]:
@@ -120,13 +151,13 @@ def describe(row: Row) -> str:
     verdict = {None: "", True: "met", False: "MISSED"}[row.met]
     target = "" if row.target is None else f"target {row.target:.2f}x"
     ours, theirs = f"{figure(row.opchain)} {row.unit}", f"{row.against} {figure(row.reference)}"
-    return f"{row.name:24}{ours:22}{theirs:32}{row.ratio:6.2f}x  {target:14}{verdict}".rstrip()
+    return f"{row.name:26}{ours:22}{theirs:32}{row.ratio:6.2f}x  {target:14}{verdict}".rstrip()
 
 
 def main() -> None:
     workloads = {
         workload.__name__.replace("_", "-"): workload
-        for workload in (chain, round_trip, matmul, nearest, footprint)
+        for workload in (chain, round_trip, axpby, bias_gelu, matmul, nearest, footprint)
     }
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(workloads))

@@ -41,7 +41,7 @@ double resident_mebibytes(pid_t pid) {
 
 Samples chain() {
   constexpr int kOps = 1'000'000;
-  const Cluster cluster = launch(1, {.tcp = true});
+  const Cluster cluster = launch(1, {.tcp = true, .arguments = {"--fusion=off"}});
   const Tensor y = ones({kElements}, DType::kFloat32, cluster.devices()[0]);
   Samples samples;
   for (int repeat = 0; repeat < 4; ++repeat) {

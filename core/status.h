@@ -81,6 +81,11 @@ class [[nodiscard]] Result {
   std::variant<T, Status> state_;
 };
 
+// All that one scope's deadline stops is one failure, on whatever chain and worker.
+constexpr std::uint64_t deadline_failure_id(std::uint64_t scope) {
+  return ((2 * scope) + 1) * 0x9e3779b97f4a7c15;
+}
+
 // Ends the process if `holds` is false, in release builds too. For the program's own invariants:
 // no input may be able to break one.
 void check_invariant(bool holds, const char* what);

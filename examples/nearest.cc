@@ -40,8 +40,10 @@ struct Shard {
 
   // |a - b|² is |a|² - 2a·b + |b|², and the first term doesn't change which b is nearest.
   Match nearest(const oc::Slice& rows) const {
-    const oc::Tensor scores = oc::matmul(test[rows] * -2, oc::matrix_transpose(train)) + norms;
-    return {oc::min(scores, 1), oc::take(labels, oc::argmin(scores, 1))};
+    const oc::Tensor products = oc::matmul(test[rows] * -2, oc::matrix_transpose(train));
+    // The worker fuses the sum into the search, so it is never stored.
+    const oc::Tensor best = oc::argmin(products + norms, 1, true);
+    return {oc::take_along_axis(products, best) + oc::take(norms, best), oc::take(labels, best)};
   }
 
   oc::Tensor train, norms, labels, test;
@@ -56,9 +58,9 @@ void classify(const fashion_mnist::Set& train, const fashion_mnist::Set& test) {
   const Bytes images = train.images, labels = train.labels;
   const Shard left(images.first(half * kPixels), labels.first(half), test.images, a);
   const Shard right(images.subspan(half * kPixels), labels.subspan(half), test.images, b);
-  const oc::Tensor truth = oc::asarray(test.labels, a);
+  const oc::Tensor truth = oc::expand_dims(oc::asarray(test.labels, a), 1);
 
-  // Nothing in this loop waits: the whole job is queued in about a millisecond.
+  // Nothing in this loop waits for a result.
   const std::int64_t total = truth.size();
   std::vector<oc::Future<std::vector<std::int64_t>>> hits;
   for (std::int64_t first = 0; first < total; first += kBlock) {

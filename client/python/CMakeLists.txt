@@ -7,6 +7,7 @@ set(package ${PROJECT_BINARY_DIR}/python/opchain)
 
 nanobind_add_module(
   opchain_python
+  NB_DOMAIN opchain
   NB_SUPPRESS_WARNINGS
   NOMINSIZE
   NOSTRIP

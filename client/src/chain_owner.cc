@@ -27,12 +27,13 @@ ChainOwner::~ChainOwner() {
   for (const std::shared_ptr<Link>& link : links()) link->end_chains(*this);
 }
 
-std::uint64_t ChainOwner::time_left_us() const {
+std::uint64_t ChainOwner::time_left_us(FailureLedger& ledger) const {
   if (cancelled_) throw Error(ErrorCode::kCancelled, "the scope has been cancelled");
   if (!deadline_) return 0;
   const auto left = (*deadline_ - std::chrono::steady_clock::now()) / std::chrono::microseconds(1);
-  if (left <= 0) throw Error(ErrorCode::kDeadlineExceeded, "the scope's deadline has passed");
-  return static_cast<std::uint64_t>(left);
+  if (left > 0) return static_cast<std::uint64_t>(left);
+  ledger.mark_seen(deadline_failure_id(id_));
+  throw Error(ErrorCode::kDeadlineExceeded, "the scope's deadline has passed");
 }
 
 // A link joins `links_` before it looks at the flag, so no op can miss both.

@@ -11,6 +11,7 @@
 
 namespace opchain::detail {
 
+class FailureLedger;
 class Link;
 
 class ChainOwner {
@@ -29,8 +30,9 @@ class ChainOwner {
   // Op.scope on the wire.
   std::uint64_t scope() const { return is_scope_ ? id_ : 0; }
 
-  // Op.timeout_us for a new op. Throws if the scope is cancelled or out of time.
-  std::uint64_t time_left_us() const;
+  // Op.timeout_us for a new op. Throws if the scope is cancelled or out of time, which the program
+  // has then seen.
+  std::uint64_t time_left_us(FailureLedger& ledger) const;
   void cancel();
 
   // The links that it has used.

@@ -53,7 +53,7 @@ void Link::issue(Issue& issue) {
     wait_until(lock, changed_, [&] { return lanes_.has_credit(lane) || !ended_.ok(); });
   }
   const std::uint64_t scope = issue.order == Issue::Order::kOutside ? 0 : owner.scope();
-  const std::uint64_t timeout_us = scope == 0 ? 0 : owner.time_left_us();
+  const std::uint64_t timeout_us = scope == 0 ? 0 : owner.time_left_us(context_->failures);
 
   if (!ended_.ok()) [[unlikely]] {
     for (TensorState* const output : issue.outputs) output->id = ++last_id_;

@@ -58,6 +58,14 @@ bool visits_each_once(const Dims& shape, const Dims& strides) {
   return true;
 }
 
+Status writable_window(const OpDef& op, const Attributes& attributes, InputSpecs inputs,
+                       Inferred& result) {
+  OPCHAIN_RETURN_IF_FAILED(rules::window(op, attributes, inputs, result));
+  if (result.output.size() == 0 || visits_each_once(attributes.shape, attributes.strides))
+    return {};
+  return invalid("strides {} may write an element twice", to_string(attributes.strides));
+}
+
 }  // namespace
 
 std::size_t indexed_axis(const Attributes& attributes, std::size_t rank) {
@@ -81,16 +89,21 @@ Status take(const OpDef&, const Attributes& attributes, InputSpecs inputs, Infer
   return shape.status();
 }
 
-Status scatter(const OpDef&, const Attributes& attributes, InputSpecs inputs, Inferred& result) {
+Status scatter(const OpDef& op, const Attributes& attributes, InputSpecs inputs, Inferred& result) {
   if (inputs.size() < 3) return invalid("takes at least 3 inputs, not {}", inputs.size());
   const TensorSpec& x = *inputs[0];
   if (inputs[1]->dtype != x.dtype) {
     return invalid(Cause::kDType, "the values must be {}, not {}", to_string(x.dtype),
                    to_string(inputs[1]->dtype));
   }
-  const Result<Dims> shape = taken_shape(x, attributes, inputs.subspan(2));
+  TensorSpec target = x;
+  if (!attributes.shape.empty()) {
+    OPCHAIN_RETURN_IF_FAILED(writable_window(op, attributes, inputs, result));
+    target.shape = attributes.shape;
+  }
+  const Result<Dims> shape = taken_shape(target, attributes, inputs.subspan(2));
   if (!shape.ok()) return shape.status();
-  if (x.size() == 0 && std::ranges::count(*shape, 0) == 0) {
+  if (target.size() == 0 && std::ranges::count(*shape, 0) == 0) {
     return invalid(Cause::kIndex, "every index is out of range for an empty axis");
   }
   result = {x, x.dtype};
@@ -98,10 +111,7 @@ Status scatter(const OpDef&, const Attributes& attributes, InputSpecs inputs, In
 }
 
 Status assign(const OpDef& op, const Attributes& attributes, InputSpecs inputs, Inferred& result) {
-  OPCHAIN_RETURN_IF_FAILED(window(op, attributes, inputs, result));
-  if (result.output.size() > 0 && !visits_each_once(attributes.shape, attributes.strides)) {
-    return invalid("strides {} may write an element twice", to_string(attributes.strides));
-  }
+  OPCHAIN_RETURN_IF_FAILED(writable_window(op, attributes, inputs, result));
   result.output = *inputs[0];
   return check_fills(*inputs[1], attributes.shape);
 }

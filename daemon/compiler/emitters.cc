@@ -165,7 +165,7 @@ constexpr auto kEmitters = std::to_array<Emitter>({
     {"pow", [](Site& x) { return x.real() ? real_power(x) : integer_power(x); }, 8, 8},
     {"logaddexp", log_add_exp, 5},
     {"sigmoid", [](Site& x) { return sigmoid(x, x[0]); }, 3},
-    {"silu", [](Site& x) { return x.b.CreateFMul(x[0], sigmoid(x, x[0])); }, 3},
+    {"silu", silu, 3},
     {"gelu", gelu, 8},
     {"gelu_tanh", gelu_tanh, 3},
     {"threefry", threefry, 0, 4},

@@ -10,6 +10,12 @@ namespace intrinsic = llvm::Intrinsic;
 
 Ir magnitude(Site& x, Ir of) { return x.b.CreateUnaryIntrinsic(intrinsic::fabs, of); }
 
+// x times a factor that vanishes towards minus infinity faster than x grows.
+Ir gated(Site& x, Ir factor) {
+  const Ir endless = x.b.CreateFCmpOEQ(x[0], x.constant(-INFINITY));
+  return x.b.CreateFMul(x.b.CreateSelect(endless, x.constant(-1), x[0]), factor);
+}
+
 // Python's divmod, and IEEE's quotient where the divisor is zero.
 Division divide_reals(Site& x) {
   VectorBuilder& b = x.b;
@@ -142,11 +148,13 @@ Ir sigmoid(Site& x, Ir of) {
                       b.CreateFAdd(one, small));
 }
 
+Ir silu(Site& x) { return gated(x, sigmoid(x, x[0])); }
+
 // 1 + erf would cancel for a negative x.
 Ir gelu(Site& x) {
   VectorBuilder& b = x.b;
   const Ir tail = b.call_math("erfc", b.CreateFMul(x[0], x.constant(-std::numbers::sqrt2 / 2)));
-  return b.CreateFMul(b.CreateFMul(x[0], x.constant(0.5)), tail);
+  return gated(x, b.CreateFMul(tail, x.constant(0.5)));
 }
 
 // (1 + tanh(u)) / 2 is sigmoid(2u).
@@ -155,7 +163,7 @@ Ir gelu_tanh(Site& x) {
   constexpr double kScale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   const Ir bend = b.CreateFMul(b.CreateFMul(x[0], x[0]), x.constant(0.044715 * kScale));
   const Ir twice_u = b.CreateFMul(x[0], b.CreateFAdd(bend, x.constant(kScale)));
-  return b.CreateFMul(x[0], sigmoid(x, twice_u));
+  return gated(x, sigmoid(x, twice_u));
 }
 
 // Floats of one sign are in the order of their bits.

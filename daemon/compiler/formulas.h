@@ -36,6 +36,7 @@ Ir real_power(Site& x);
 Ir exponential(Site& x, Ir of);
 Ir log_add_exp(Site& x);
 Ir sigmoid(Site& x, Ir of);
+Ir silu(Site& x);
 Ir gelu(Site& x);
 Ir gelu_tanh(Site& x);
 Ir next_after(Site& x);

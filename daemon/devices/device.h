@@ -19,9 +19,9 @@ struct Call {
   const Attributes& attributes;
   // With any strides. A null entry stands for the next of attributes.scalars.
   std::span<const TensorView* const> inputs;
-  // Possibly empty, and row-major unless the op is pointwise. The op writes all of it, except that
-  // a scatter finds its first input there and changes that. It overlaps no other input, though a
-  // pointwise op's output may be the very elements of one.
+  // Possibly empty, and row-major unless the op is pointwise or a scatter. The op writes all of it,
+  // except that a scatter changes what is there, and ignores its first input. It overlaps no other
+  // input, though a pointwise op's output may be the very elements of one.
   const TensorView& output;
   DType compute;
   // Set when nobody wants the result any more. Long work then ends soon, with any status.
@@ -60,7 +60,7 @@ class Stream {
  public:
   virtual ~Stream() = default;
 
-  // Never blocks. Either the op ends within some tens of microseconds and its status is returned,
+  // Never blocks. Either the op ends within about half a millisecond and its status is returned,
   // or nothing is returned and `done` is signalled later. A message gives the cause alone.
   virtual std::optional<Status> enqueue(const Call& call, Event& done) = 0;
   virtual std::optional<Status> enqueue(Fused run, Event& done) = 0;

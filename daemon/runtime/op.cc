@@ -40,13 +40,15 @@ void Completion::signal(Status status) {
 Status blame(const Op& op, const Status& cause) {
   if (cause.details().id != 0) return cause;
   Worker& worker = op.session.worker();
+  const bool timed_out =
+      op.stopped() && cause.code() == ErrorCode::kDeadlineExceeded && op.chain->scope != 0;
   const std::string& at_fault = cause.details().worker;
   return Status(ErrorDetails{
       .code = cause.code(),
       .message = fmt::format("{} on worker {}: {}", describe(op), worker.name(), cause.message()),
       .op = std::string(op.name()),
       .worker = at_fault.empty() ? worker.name() : at_fault,
-      .id = worker.next_failure_id(),
+      .id = timed_out ? deadline_failure_id(op.chain->scope) : worker.next_failure_id(),
       .cause = cause.details().cause,
       .origin = op.origin,
   });

@@ -14,7 +14,8 @@ void Session::take_turn() {
   const Time end = worker_.loop().now() + kTurn;
   for (int steps = 1; Waiter* const ready = ready_.pop(); ++steps) {
     advance(static_cast<Op&>(*ready));
-    if (steps % kStepsPerClockReading == 0 && worker_.loop().now() >= end) break;
+    const bool look = std::exchange(slow_step_, false) || steps % kStepsPerClockReading == 0;
+    if (look && worker_.loop().now() >= end) break;
   }
   worker_.memory_queue().review();
   if (closed() && queued_ops_ == 0) return worker_.forget(*this);

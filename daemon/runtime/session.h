@@ -51,6 +51,8 @@ class Session {
   Account& account(std::uint32_t device) const { return *accounts_[device]; }
   // When the op starts. A second call does nothing.
   void release_inputs(Op& op);
+  // The op that is running may take long enough to end the turn.
+  void note_slow_step() { slow_step_ = true; }
 
  private:
   // session.cc
@@ -87,6 +89,7 @@ class Session {
   Time heard_;
   Time resumed_;
   bool interrupted_ = false;
+  bool slow_step_ = false;
   Timer lease_timer_;
   Timer placeholder_timer_;
 };

@@ -6,6 +6,13 @@ add_test(NAME "grpcurl runs the session of docs/protocol.md by reflection"
 set_tests_properties("grpcurl runs the session of docs/protocol.md by reflection"
                      PROPERTIES SKIP_RETURN_CODE ${skip_status})
 
+if(OPCHAIN_BUILD_PYTHON)
+  add_test(NAME "a wheel carries its libraries and programs, and runs the README example anywhere"
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/wheel.sh)
+  set_tests_properties("a wheel carries its libraries and programs, and runs the README example anywhere"
+                       PROPERTIES PROCESSORS 2 TIMEOUT 1800)
+endif()
+
 if(OPCHAIN_BUILD_EXTRAS)
   add_test(NAME "an outside project builds and runs the README example against the installed package"
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package.sh ${PROJECT_BINARY_DIR} ${CMAKE_COMMAND})

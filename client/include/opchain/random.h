@@ -18,8 +18,8 @@ Tensor bits(const Tensor& key, const Shape& shape);
 // In [0, 1).
 Tensor uniform(const Tensor& key, const Shape& shape, DType dtype = DType::kFloat64);
 Tensor normal(const Tensor& key, const Shape& shape, DType dtype = DType::kFloat64);
-// In [low, high). The bias is below (high - low) / 2^64.
-Tensor integers(const Tensor& key, const Shape& shape, std::int64_t low, std::int64_t high,
+// In [low, high). The bias is below (high - low) / 2^64. For every uint64, there is bits().
+Tensor integers(const Tensor& key, const Shape& shape, Scalar low, Scalar high,
                 DType dtype = DType::kInt64);
 // 0 to count - 1, shuffled.
 Tensor permutation(const Tensor& key, std::int64_t count);

@@ -75,6 +75,12 @@ def astype(
     return result if device is None else result.to_device(device)
 
 
+def pickled(x: Tensor) -> tuple[Any, ...]:
+    """A pickle holds the values. It is loaded onto the default device."""
+    readable = astype(x, _core.float32) if x.dtype is _core.bfloat16 else x
+    return asarray, (readable.numpy(), x.dtype.name)
+
+
 def real(x: TensorLike, /) -> Tensor:
     """x itself, as all values are real."""
     return asarray(x)

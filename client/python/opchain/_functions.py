@@ -38,7 +38,7 @@ class TopK(NamedTuple):
 
 
 def unique_all(x: TensorLike, /) -> UniqueAll:
-    """The distinct elements, their first positions, where each element is among them, and counts."""
+    """The distinct elements with their first positions, and as the two functions below."""
     return UniqueAll(*_core._distinct(x, inverse=True, counts=True))
 
 

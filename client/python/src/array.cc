@@ -172,6 +172,22 @@ void Array::write_window(const TensorView& window, Operand values) {
       detail::call("assign", {std::move(writing.value()), values}, attributes_of(window));
 }
 
+Tensor Array::apart(nb::handle source, Tensor value) {
+  Array* const other = of(source);
+  const bool is_part =
+      other != nullptr && &other->base() == &base() && value.size() < base().spec().size();
+  return is_part ? copy(value) : std::move(value);
+}
+
+void Array::scatter(const std::vector<Tensor>& indices, const Tensor& values, std::int64_t axis) {
+  Attributes attributes = attributes_of(window());
+  attributes.axes = Dims{axis};
+  const Writing writing(*this);
+  std::vector<Operand> operands{std::move(writing.value()), values};
+  operands.insert(operands.end(), indices.begin(), indices.end());
+  writing.value() = detail::apply("scatter", operands, &attributes);
+}
+
 void Array::assign(const Index& index, nb::handle source, Tensor given) {
   const TensorSpec own = spec();
   const TensorView whole = window();
@@ -191,9 +207,8 @@ void Array::assign(const Index& index, nb::handle source, Tensor given) {
       const Writing only_checked(*this);
       return;
     }
-    // Otherwise all of the base would be copied, to keep the values from changing meanwhile.
-    given = copy(given);
   }
+  given = apart(source, std::move(given));
   write_window(target, without_leading_ones(std::move(given), target.shape.size()));
 }
 

@@ -38,8 +38,13 @@ class Array {
   static TensorObject view(nb::handle self, std::string_view op, const Attributes& attributes,
                            std::optional<bool> copy = {});
 
+  // The value of `source`, to be written into this array. If it is a smaller part of the same base
+  // it is a copy, as otherwise all of the base would be copied to keep it from changing.
+  Tensor apart(nb::handle source, Tensor value);
   // self[index] = source, for a basic index. `given` is the source's value.
   void assign(const Index& index, nb::handle source, Tensor given);
+  // As opchain::scatter().
+  void scatter(const std::vector<Tensor>& indices, const Tensor& values, std::int64_t axis);
   // Replaces all elements with change(elements), which has the same spec. It may take them over,
   // in the last op that it issues.
   void modify(absl::FunctionRef<Tensor(Tensor&&)> change);

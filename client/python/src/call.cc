@@ -121,7 +121,8 @@ Call::Released::~Released() {
 }
 
 void Call::check(const detail::Progress& progress) {
-  show(progress);
+  if (progress.total_bytes != 0) progress_ = progress;
+  show();
   if (thread_ != nullptr) take_gil(thread_);
   std::optional<nb::python_error> raised;
   if (PyErr_CheckSignals() != 0) raised.emplace();
@@ -129,7 +130,8 @@ void Call::check(const detail::Progress& progress) {
   if (raised) throw *std::move(raised);
 }
 
-void Call::show(const detail::Progress& progress) {
+void Call::show() {
+  const detail::Progress& progress = progress_;
   if (progress.total_bytes == 0) return;
   const Time now = std::chrono::steady_clock::now();
   if (transfer_start_ == Time()) next_showing_ = (transfer_start_ = now) + 1s;
@@ -153,7 +155,7 @@ Tensor Call::tensor(nb::handle argument) {
   return Array::of(uploaded)->read();
 }
 
-Value Call::value(nb::handle argument, bool compared) {
+Value Call::value(nb::handle argument, Typing typing) {
   // NumPy's float64 is a float too, but it has a dtype.
   if (!PyFloat_CheckExact(argument.ptr()) && !PyLong_Check(argument.ptr())) {
     return {tensor(argument)};
@@ -163,7 +165,8 @@ Value Call::value(nb::handle argument, bool compared) {
   const double huge = PyLong_AsDouble(argument.ptr());
   if (PyErr_Occurred() != nullptr) throw nb::python_error();
   if (first_ != nullptr && kind_of(first_->spec().dtype) == Kind::kReal) return {{}, huge};
-  if (compared) return {{}, huge * INFINITY};
+  if (typing == Typing::kDivide) return {{}, huge};
+  if (typing == Typing::kCompare) return {{}, huge * INFINITY};
   throw invalid(Cause::kOverflow, "{:g} is out of range for every integer dtype", huge).error();
 }
 

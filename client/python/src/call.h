@@ -4,6 +4,7 @@
 #include "client/python/src/array.h"
 #include "client/src/caller.h"
 #include "core/limits.h"
+#include "core/ops/registry.h"
 
 namespace opchain::detail {
 class ChainOwner;
@@ -46,8 +47,8 @@ class Call final : private detail::Supervisor {
   Device device() const;
   // Anything that asarray() takes is uploaded to device().
   Tensor tensor(nb::handle argument);
-  // The same, except that a Python number stays one. `compared` says that only its order matters.
-  Value value(nb::handle argument, bool compared = false);
+  // The same, except that a Python number stays one. `typing` is that of the op that gets it.
+  Value value(nb::handle argument, Typing typing = Typing::kPromote);
 
   TensorObject result(Tensor tensor) const { return Array::make(std::move(tensor), row_major_); }
   // Whether NumPy's result would be row-major, where that doesn't follow from the arguments.
@@ -67,7 +68,7 @@ class Call final : private detail::Supervisor {
 
   bool block(absl::FunctionRef<bool()> wait) override { return without_gil(wait); }
   void check(const detail::Progress& progress) override;
-  void show(const detail::Progress& progress);
+  void show();
 
   detail::Caller& caller_;
   const detail::Caller outer_caller_;
@@ -79,6 +80,8 @@ class Call final : private detail::Supervisor {
   Array* first_ = nullptr;
   bool row_major_ = true;
 
+  // The latest news of a transfer. An upload that waits for credit has none.
+  detail::Progress progress_;
   Time transfer_start_;
   Time next_showing_;
   bool shown_ = false;

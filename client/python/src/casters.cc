@@ -76,7 +76,12 @@ void bind_dtypes(nb::module_& module) {
       .def_prop_ro("name", name)
       .def_prop_ro("itemsize", [](const DTypeObject& self) { return item_size(self.dtype); })
       .def("__str__", name)
-      .def("__reduce__", name)
+      .def(
+          "__reduce__",
+          [name](const DTypeObject& self) {
+            return nb::make_tuple(from_package("_dtypes", "as_dtype"), nb::make_tuple(name(self)));
+          },
+          nb::sig("def __reduce__(self) -> tuple[typing.Any, ...]"))
       .def("__repr__", [name](const DTypeObject& self) { return "opchain." + name(self); })
       .def("__hash__", [](const DTypeObject& self) { return static_cast<int>(self.dtype); })
       .def(

@@ -47,7 +47,7 @@ void bind_statistics(nb::module_& module) {
          "include_initial"_a = false, "The running product along an axis.");
   define(
       module, "diff",
-      +[](const Tensor& x, int64_t axis, int64_t n, optional<Tensor> before,
+      +[](const Tensor& x, int64_t n, int64_t axis, optional<Tensor> before,
           optional<Tensor> after) {
         if (n == 0 || (!before && !after)) return diff(x, axis, n);
         // As in NumPy, one number stands for a whole layer.
@@ -62,7 +62,7 @@ void bind_statistics(nb::module_& module) {
         if (after) parts.push_back(layer(*after));
         return diff(concat(parts, axis), axis, n);
       },
-      "x"_a, nb::kw_only(), "axis"_a = -1, "n"_a = 1, "prepend"_a = nb::none(),
+      "x"_a, "n"_a = 1, "axis"_a = -1, nb::kw_only(), "prepend"_a = nb::none(),
       "append"_a = nb::none(), "The differences between neighbours along an axis, taken n times.");
 }
 

@@ -29,7 +29,8 @@ TensorObject compute_in_place(const OpDef& op, nb::handle self, nb::handle other
   Call call;
   call.see(self);
   Array& array = *Array::of(self);
-  const Value operand = op.kind == OpKind::kMatmul ? Value{call.tensor(other)} : call.value(other);
+  Value operand = op.kind == OpKind::kMatmul ? Value{call.tensor(other)} : call.value(other);
+  if (operand.tensor) operand.tensor = array.apart(other, std::move(operand.tensor));
   const TensorSpec own = array.spec();
 
   const TensorSpec* const specs[] = {&own,
@@ -45,6 +46,11 @@ TensorObject compute_in_place(const OpDef& op, nb::handle self, nb::handle other
   } else if (fault.ok() && (kind_of(dtype) > kind_of(own.dtype) ||
                             (is_signed(dtype) && is_unsigned(own.dtype)))) {
     fault = invalid(Cause::kDType, "a result of {} can't be stored in place", to_string(dtype));
+  }
+  // An op that is sure to fail would take the old values with it.
+  if (fault.ok() && !operand.tensor && can_fail(op, inferred.compute) && own.size() > 0) {
+    const auto number = convert<double>(operand.scalar);
+    if (op.name == "pow" ? number < 0 : number == 0) fault = op.integer_fault();
   }
   if (!fault.ok()) throw detail::wrong_call(op.name, attributes, specs, fault);
 
@@ -110,8 +116,7 @@ TensorObject compute(const OpDef& op, std::span<const nb::handle> arguments) {
   bool has_tensor = false;
   for (std::size_t n = 0; n < arguments.size(); ++n) {
     const bool needed = op.kind == OpKind::kMatmul || (n + 1 == arguments.size() && !has_tensor);
-    values[n] = needed ? Value{call.tensor(arguments[n])}
-                       : call.value(arguments[n], op.typing == Typing::kCompare);
+    values[n] = needed ? Value{call.tensor(arguments[n])} : call.value(arguments[n], op.typing);
     has_tensor = has_tensor || values[n].tensor;
   }
   const std::array<Operand, 3> operands{values[0], values[1], values[2]};

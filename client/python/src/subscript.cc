@@ -1,5 +1,7 @@
 #include "client/python/src/subscript.h"
 
+#include <nanobind/stl/tuple.h>
+
 #include <algorithm>
 #include <numeric>
 
@@ -39,6 +41,16 @@ std::optional<IndexEntry> basic_entry(nb::handle item) {
 
 // A key, as a basic index and then a gather from the view that that gives.
 struct Subscript {
+  // Integers, or a mask.
+  struct IndexArray {
+    bool is_mask() const { return tensor.dtype() == DType::kBool; }
+
+    Tensor tensor;
+    // For one that was in this process. For a mask, both are its count.
+    std::optional<std::int64_t> least = {};
+    std::optional<std::int64_t> most = {};
+  };
+
   Subscript(Call& call, nb::handle key, const Dims& shape) {
     std::vector<Entry> entries;
     for (const nb::handle item : items_of(key)) entries.push_back(parse(call, item));
@@ -59,31 +71,33 @@ struct Subscript {
   }
 
   bool is_advanced() const { return !arrays.empty(); }
-  bool is_one_mask() const { return arrays.size() == 1 && arrays[0].dtype() == DType::kBool; }
+  bool is_one_mask() const { return arrays.size() == 1 && arrays[0].is_mask(); }
 
-  // The axes of the view, in the order in which the gather wants them.
-  Shape moved_axes() const {
-    Shape places(axes.size());
-    std::iota(places.begin(), places.end(), 0);
-    return places;
+  // The view's axes with the indexed ones first, as the gather wants them unless they are adjacent.
+  Shape order(std::size_t rank) const {
+    Shape all(rank);
+    std::iota(all.begin(), all.end(), 0);
+    std::ranges::stable_partition(all,
+                                  [&](auto axis) { return std::ranges::count(axes, axis) > 0; });
+    return all;
   }
   std::int64_t first_axis() const { return adjacent ? axes[0] : 0; }
 
   std::vector<Tensor> indices() const {
     std::vector<Tensor> all;
-    for (const Tensor& array : arrays) {
-      if (array.dtype() != DType::kBool) {
-        all.push_back(array);
+    for (const IndexArray& array : arrays) {
+      if (array.is_mask()) {
+        std::ranges::move(detail::nonzero(array.tensor, array.most), std::back_inserter(all));
       } else {
-        std::ranges::move(nonzero(array), std::back_inserter(all));
+        all.push_back(array.tensor);
       }
     }
     return all;
   }
 
   Index basic;
-  // Integers, or masks of at least one dimension.
-  std::vector<Tensor> arrays;
+  // A mask here has at least one dimension.
+  std::vector<IndexArray> arrays;
   // Those of the view that the arrays index.
   Shape axes;
   bool adjacent = true;
@@ -93,26 +107,25 @@ struct Subscript {
  private:
   struct Entry {
     std::size_t axes() const {
-      if (array) return array.dtype() == DType::kBool ? array.ndim() : 1;
+      if (array) return array->is_mask() ? array->tensor.ndim() : 1;
       return std::holds_alternative<std::int64_t>(basic) || std::holds_alternative<Slice>(basic);
     }
 
     IndexEntry basic;
-    Tensor array = {};
+    std::optional<IndexArray> array = {};
   };
 
   static Entry parse(Call& call, nb::handle item) {
     if (const std::optional<IndexEntry> entry = basic_entry(item)) return {*entry};
-    PyObject* const object = item.ptr();
-    if (PyUnicode_Check(object) || PyFloat_Check(object)) {
-      throw bad_index(fmt::format("a {} can't be an index", nb::inst_name(item).c_str()));
+    if (Array* const array = Array::of(item)) {
+      Tensor tensor = array->read();
+      if (kind_of(tensor.dtype()) != Kind::kReal) return {{}, IndexArray{std::move(tensor)}};
+      throw bad_index(
+          fmt::format("an index is integers or bools, not {}", to_string(tensor.dtype())));
     }
-    Tensor array = call.tensor(item);
-    if (kind_of(array.dtype()) != Kind::kReal) return {{}, std::move(array)};
-    // An empty list has no integers to go by.
-    if (PyList_Check(object) && array.size() == 0) return {{}, astype(array, DType::kInt64)};
-    throw bad_index(
-        fmt::format("an index must be integers or bool, not {}", to_string(array.dtype())));
+    const auto [array, least, most] = nb::cast<std::tuple<nb::object, std::int64_t, std::int64_t>>(
+        from_package("_indexing", "examine")(item));
+    return {{}, IndexArray{call.tensor(array), least, most}};
   }
 
   void lay_out(const std::vector<Entry>& entries, const Dims& shape, std::size_t spare) {
@@ -125,7 +138,7 @@ struct Subscript {
       const bool is_position = !entry.array && std::holds_alternative<std::int64_t>(entry.basic);
       runs += !std::exchange(in_run, entry.array || is_position) && in_run;
       if (entry.array) {
-        add_array(entry.array, std::span(shape).subspan(axis, entry.axes()), view_axis);
+        add_array(*entry.array, shape, axis, entry.axes(), view_axis);
       } else if (std::holds_alternative<Ellipsis>(entry.basic)) {
         basic.push_back(entry.basic);
         view_axis += static_cast<std::int64_t>(spare);
@@ -142,11 +155,19 @@ struct Subscript {
     adjacent = runs <= 1;
   }
 
-  void add_array(const Tensor& array, std::span<const std::int64_t> extents,
+  void add_array(IndexArray array, const Dims& shape, std::size_t axis, std::size_t count,
                  std::int64_t& view_axis) {
-    if (array.dtype() == DType::kBool && !std::ranges::equal(spec_of(array).shape, extents)) {
-      throw bad_index(fmt::format("a mask of shape {} can't index axes of shape {}",
-                                  to_string(spec_of(array).shape), to_string(extents)));
+    const auto extents = std::span(shape).subspan(axis, count);
+    const Dims& own = spec_of(array.tensor).shape;
+    if (array.is_mask() && !std::ranges::equal(own, extents)) {
+      throw bad_index(fmt::format("a mask of shape {} can't index axes of shape {}", to_string(own),
+                                  to_string(extents)));
+    }
+    if (!array.is_mask() && array.least &&
+        (array.least < -extents[0] || array.most >= extents[0])) {
+      throw bad_index(fmt::format("index {} is out of range for axis {} of size {}",
+                                  *(array.most >= extents[0] ? array.most : array.least), axis,
+                                  extents[0]));
     }
     // A mask of no dimensions selects from a new axis.
     if (extents.empty()) {
@@ -158,47 +179,64 @@ struct Subscript {
       basic.emplace_back(Slice{});
       axes.push_back(view_axis++);
     }
-    arrays.push_back(extents.empty() ? expand_dims(array) : array);
+    if (extents.empty()) array.tensor = expand_dims(array.tensor);
+    arrays.push_back(std::move(array));
   }
 };
 
 Tensor gathered(const Tensor& x, const Subscript& subscript) {
   Tensor view = subscript.narrows ? x[subscript.basic] : x;
   if (subscript.is_one_mask() && subscript.axes.size() == view.ndim()) {
-    return take(detail::flattened(view), detail::call("positions", {subscript.arrays[0]}));
+    return take(detail::flattened(view),
+                detail::positions(subscript.arrays[0].tensor, subscript.arrays[0].most));
   }
-  if (!subscript.adjacent) view = moveaxis(view, subscript.axes, subscript.moved_axes());
+  if (!subscript.adjacent) view = permute_dims(view, subscript.order(view.ndim()));
   return gather(view, subscript.indices(), subscript.first_axis());
 }
 
-// `view` is what the basic index gives.
-Tensor scattered(Tensor&& view, const Subscript& subscript, Tensor values) {
-  const std::size_t rank = view.ndim();
-  const std::size_t after = rank - subscript.axes.back() - 1;
-  // Values that don't vary along a mask need no positions, and the op can be fused.
-  if (subscript.is_one_mask() && subscript.adjacent) {
-    values = without_leading_ones(std::move(values), after);
-    if (values.ndim() <= after) {
-      Shape shape = subscript.arrays[0].shape();
-      shape.resize(shape.size() + after, 1);
-      const Shape whole = view.shape();
-      if (values.ndim() > 0) values = broadcast_to(values, {whole.end() - after, whole.end()});
-      const Tensor mask = after == 0 ? subscript.arrays[0] : reshape(subscript.arrays[0], shape);
-      return where(mask, values, std::move(view));
-    }
+// Values that don't vary along a mask need no positions, and the op can be fused.
+bool fill_by_mask(Array& view, const Subscript& subscript, Tensor& values) {
+  const Dims whole = view.spec().shape;
+  const std::size_t after = whole.size() - subscript.axes.back() - 1;
+  values = without_leading_ones(std::move(values), after);
+  if (values.ndim() > after) return false;
+  if (values.ndim() > 0) values = broadcast_to(values, {whole.end() - after, whole.end()});
+  Tensor mask = subscript.arrays[0].tensor;
+  if (after > 0) {
+    Shape shape = mask.shape();
+    shape.resize(shape.size() + after, 1);
+    mask = reshape(mask, shape);
   }
+  view.modify([&](Tensor&& old) { return where(mask, values, std::move(old)); });
+  return true;
+}
 
+// `view` is what the basic index gives.
+void set_by_arrays(nb::object view, const Subscript& subscript, Tensor values) {
+  if (subscript.is_one_mask() && subscript.adjacent &&
+      fill_by_mask(*Array::of(view), subscript, values))
+    return;
+  const std::size_t rank = Array::of(view)->spec().shape.size();
   std::size_t index_rank = 0;
-  for (const Tensor& array : subscript.arrays) {
-    index_rank = std::max(index_rank, array.dtype() == DType::kBool ? 1 : array.ndim());
+  for (const auto& array : subscript.arrays) {
+    index_rank = std::max(index_rank, array.is_mask() ? 1 : array.tensor.ndim());
   }
   values = without_leading_ones(std::move(values), rank - subscript.axes.size() + index_rank);
-  if (subscript.adjacent) {
-    return scatter(std::move(view), subscript.indices(), values, subscript.axes[0]);
+  if (!subscript.adjacent) {
+    view = Array::view(view, "permute_dims", {.axes = detail::dims(subscript.order(rank))}).object;
   }
-  const Shape places = subscript.moved_axes();
-  return moveaxis(scatter(moveaxis(view, subscript.axes, places), subscript.indices(), values),
-                  places, subscript.axes);
+  Array::of(view)->scatter(subscript.indices(), values, subscript.first_axis());
+}
+
+// Python's own numbers go straight to the dtype, which refuses what it can't hold.
+Tensor values_for(Call& call, nb::handle source, DType dtype) {
+  PyObject* const object = source.ptr();
+  if (PyList_Check(object) || PyTuple_Check(object) || PyRange_Check(object) ||
+      (PyFloat_CheckExact(object) && kind_of(dtype) == Kind::kInteger)) {
+    return call.tensor(
+        from_package("_creation", "asarray")(source, dtype, nb::arg("device") = call.device()));
+  }
+  return detail::as_tensor(call.value(source), dtype, call.device());
 }
 
 }  // namespace
@@ -238,15 +276,14 @@ void set_item(nb::handle self, nb::handle key, TensorLike values) {
   Array& array = *Array::of(self);
   const TensorSpec spec = array.spec();
   const Subscript subscript(call, key, spec.shape);
-  Tensor given = detail::as_tensor(call.value(values.object), spec.dtype, array.device());
-  if (!subscript.is_advanced())
+  Tensor given = values_for(call, values.object, spec.dtype);
+  if (!subscript.is_advanced()) {
     return array.assign(subscript.basic, values.object, std::move(given));
-
-  const nb::object target = subscript.narrows
-                                ? Array::view(self, "index", {.index = subscript.basic}).object
-                                : nb::borrow(self);
-  Array::of(target)->modify(
-      [&](Tensor&& view) { return scattered(std::move(view), subscript, std::move(given)); });
+  }
+  given = array.apart(values.object, std::move(given));
+  set_by_arrays(subscript.narrows ? Array::view(self, "index", {.index = subscript.basic}).object
+                                  : nb::borrow(self),
+                subscript, std::move(given));
 }
 
 }  // namespace opchain::python

@@ -19,6 +19,12 @@ TensorObject copied(Array& self) {
   return Array::make(copy(self.read()), true);
 }
 
+// As in NumPy, the copy module keeps the layout.
+TensorObject duplicated(Array& self) {
+  const Call call;
+  return Array::make(self.read(), self.row_major());
+}
+
 TensorObject transposed(Self self) {
   const Call call;
   Dims axes(Array::of(self)->spec().shape.size());
@@ -82,8 +88,11 @@ void bind_tensor(nb::module_& module) {
       .def("to_device", to_device, "device"_a, nb::kw_only(), "stream"_a = nb::none(),
            "The same values on `device`, moved straight from worker to worker.")
       .def("copy", copied, "A row-major tensor of its own. It lets the base of a small view go.")
-      .def("__copy__", copied)
-      .def("__deepcopy__", [](Array& self, nb::handle /*memo*/) { return copied(self); })
+      .def("__copy__", duplicated)
+      .def(
+          "__reduce__", [](Self self) { return from_package("_creation", "pickled")(self); },
+          nb::sig("def __reduce__(self) -> tuple[typing.Any, ...]"))
+      .def("__deepcopy__", [](Array& self, nb::handle /*memo*/) { return duplicated(self); })
       .def(
           "astype",
           [=](Self self, DType dtype, bool copy) {

@@ -40,6 +40,9 @@ Tensor flattened(const Tensor& x);
 Tensor sliced(const Tensor& x, std::size_t axis, const IndexEntry& entry);
 // A vector as one axis of `rank`.
 Tensor along(const Tensor& vector, std::size_t axis, std::size_t rank);
+// Of a mask, flat or by axis. With the count of true elements, their shapes are known at once.
+Tensor positions(const Tensor& mask, std::optional<std::int64_t> count = {});
+std::vector<Tensor> nonzero(const Tensor& mask, std::optional<std::int64_t> count);
 // A number becomes a tensor of no dimensions.
 Tensor as_tensor(Operand value, DType dtype, const Device& device);
 

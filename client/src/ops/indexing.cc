@@ -114,10 +114,20 @@ Tensor dynamic_update_slice(Operand x, const Tensor& values, Operand start, std:
 }
 
 std::vector<Tensor> nonzero(const Tensor& x) {
-  const Dims& shape = spec_of(x).shape;
-  if (shape.empty()) check("nonzero", x, invalid("needs at least one dimension"));
+  if (x.ndim() == 0) check("nonzero", x, invalid("needs at least one dimension"));
+  return detail::nonzero(converted(x, DType::kBool), {});
+}
+
+Tensor detail::positions(const Tensor& mask, std::optional<std::int64_t> count) {
+  Tensor result = call("positions", {mask});
+  if (count) Access::state(result)->describe({DType::kInt64, {*count}});
+  return result;
+}
+
+std::vector<Tensor> detail::nonzero(const Tensor& mask, std::optional<std::int64_t> count) {
+  const Dims& shape = spec_of(mask).shape;
   std::vector<Tensor> indices(shape.size());
-  indices[0] = call("positions", {converted(x, DType::kBool)});
+  indices[0] = positions(mask, count);
   for (std::size_t axis = shape.size(); --axis > 0;) {
     const std::int64_t extent = std::max<std::int64_t>(shape[axis], 1);
     Tensor rest = floor_divide(indices[0], extent);

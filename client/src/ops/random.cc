@@ -14,6 +14,9 @@ namespace {
 // Set in the counters of new keys, and in no position.
 constexpr std::uint64_t kKeyDomain = std::uint64_t{1} << 63;
 
+// Set in those of the keys that a distribution makes for itself.
+constexpr std::uint64_t kPrivateDomain = kKeyDomain / 2;
+
 void check_key(std::string_view op, const Tensor& key) {
   if (key.dtype() != DType::kUInt64 || key.ndim() != 0) {
     check(op, key, invalid("a key is a uint64 of no dimensions"));
@@ -72,20 +75,37 @@ Tensor uniform(const Tensor& key, const Shape& shape, DType dtype) {
 Tensor normal(const Tensor& key, const Shape& shape, DType dtype) {
   check_real("normal", key, dtype);
   const DType working = is_half(dtype) ? DType::kFloat32 : dtype;
-  Tensor radius = sqrt(log(1 - uniform(fold_in(key, 0), shape, working)) * -2);
-  Tensor angle = uniform(fold_in(key, 1), shape, working) * (2 * std::numbers::pi);
+  check_key("normal", key);
+  const auto draw = [&](std::uint64_t n) {
+    return uniform(call("threefry", {key, kPrivateDomain + n}), shape, working);
+  };
+  Tensor radius = sqrt(log(1 - draw(0)) * -2);
+  Tensor angle = draw(1) * (2 * std::numbers::pi);
   return converted(cos(std::move(angle)) * std::move(radius), dtype);
 }
 
-Tensor integers(const Tensor& key, const Shape& shape, std::int64_t low, std::int64_t high,
-                DType dtype) {
+Tensor integers(const Tensor& key, const Shape& shape, Scalar low, Scalar high, DType dtype) {
   if (kind_of(dtype) != Kind::kInteger) {
     check("integers", key, invalid(Cause::kDType, "makes integers, not {}", to_string(dtype)));
   }
-  if (low >= high) check("integers", key, invalid("no integer is in [{}, {})", low, high));
-  for (const std::int64_t end : {low, high - 1}) check("integers", key, check_fits(end, dtype));
-  const auto first = static_cast<std::uint64_t>(low);
-  return astype((bits(key, shape) % (static_cast<std::uint64_t>(high) - first)) + first, dtype);
+  if (kind_of(low) == Kind::kReal || kind_of(high) == Kind::kReal) {
+    check("integers", key, invalid(Cause::kDType, "the bounds must be integers"));
+  }
+  // A long double holds every 64-bit integer.
+  const auto exact = [](const Scalar& bound) {
+    return std::visit([](auto value) { return static_cast<long double>(value); }, bound.value());
+  };
+  if (exact(low) >= exact(high)) {
+    check("integers", key, invalid("no integer is in [{}, {})", to_string(low), to_string(high)));
+  }
+  const auto first = convert<std::uint64_t>(low);
+  const std::uint64_t last = convert<std::uint64_t>(high) - 1;
+  check("integers", key, check_fits(low, dtype));
+  check("integers", key,
+        check_fits(exact(high) > 0 ? Scalar(last) : static_cast<std::int64_t>(last), dtype));
+  Tensor drawn = bits(key, shape);
+  if (const std::uint64_t count = last - first + 1; count != 0) drawn = std::move(drawn) % count;
+  return astype(std::move(drawn) + first, dtype);
 }
 
 Tensor permutation(const Tensor& key, std::int64_t count) { return argsort(bits(key, {count})); }

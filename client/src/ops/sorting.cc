@@ -24,7 +24,7 @@ struct Runs {
       : begins(
             concat({ones({std::min<std::int64_t>(sorted.size(), 1)}, DType::kBool, sorted.device()),
                     sorted[Slice{.start = 1}] != sorted[Slice{.stop = -1}]})),
-        starts(call("positions", {begins})),
+        starts(positions(begins)),
         values(take(sorted, starts)) {}
 
   Tensor counts() const {

@@ -31,7 +31,7 @@ class ConcatJob final : public Job {
       work += sweep.work();
       window += input->shape[along] * byte_stride(output, along);
     }
-    set_plan(tiles, 1, work <= kInlineWork);
+    set_plan(tiles, 1, work);
   }
 
   Status run(const Step& step) override {

@@ -39,7 +39,7 @@ void prepare_and_run(std::shared_ptr<Job> job, ThreadPool& pool, const std::atom
                      Event& done) {
   Status status;
   while (status.ok() && !job->ready()) status = abandoned ? unwanted() : job->prepare();
-  if (status.ok() && !job->small()) return pool.submit(std::move(job), abandoned, done);
+  if (status.ok() && job->work() > kInlineWork) return pool.submit(std::move(job), abandoned, done);
   if (status.ok()) status = run_here(*job);
   job.reset();
   done.signal(std::move(status));
@@ -66,7 +66,8 @@ class CpuStream final : public Stream {
       preparers_.submit([job = std::move(job), &pool = pool_, &abandoned, &done]() mutable {
         prepare_and_run(std::move(job), pool, abandoned, done);
       });
-    } else if (job->small()) {
+    } else if (job->work() <= kInlineWork ||
+               (job->work() <= kSolitaryWork && pool_.would_not_help(*job, this))) {
       return run_here(*job);
     } else {
       pool_.submit(std::move(job), abandoned, done);

@@ -26,7 +26,7 @@ class CreationJob final : public Job {
         size_(output.size()),
         per_tile_(kStepWork / cost),
         write_(std::move(write)) {
-    set_plan(ceil_div(size_, per_tile_), 1, size_ <= kInlineWork / cost);
+    set_plan(ceil_div(size_, per_tile_), 1, total_work(size_, cost));
   }
 
   Status run(const Step& step) override {

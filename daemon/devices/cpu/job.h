@@ -14,12 +14,21 @@ namespace opchain::daemon {
 // Work is counted in the units of cost(), each about a quarter of a nanosecond.
 // An op of up to this much runs on the thread that enqueues it.
 inline constexpr std::int64_t kInlineWork = 1 << 18;
+// So does one of this much that has the device to itself, and can use only one thread: handing it
+// over and back would take a tenth of its time.
+inline constexpr std::int64_t kSolitaryWork = 1 << 21;
 // What a step aims for. Matmul's steps are larger.
 inline constexpr std::int64_t kStepWork = 1 << 18;
 
 inline constexpr std::size_t kCacheLine = 64;
 
 constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
+
+// The work of so many pieces. It stops growing far above those bounds, and far below an overflow.
+constexpr std::int64_t total_work(std::int64_t pieces, std::int64_t each) {
+  constexpr std::int64_t kPlenty = std::int64_t{1} << 30;
+  return std::min(std::min(pieces, kPlenty) * std::min(each, kPlenty), kPlenty);
+}
 
 // Uninitialised memory, aligned to a cache line, that only grows.
 class Buffer {
@@ -58,8 +67,7 @@ class Job {
 
   std::int64_t tiles() const { return tiles_; }
   std::int64_t steps_per_tile() const { return steps_; }
-  // Whether all of it is within about kInlineWork.
-  bool small() const { return small_; }
+  std::int64_t work() const { return work_; }
 
   // Until this holds, prepare() must be called, and nothing else.
   virtual bool ready() const {
@@ -77,10 +85,10 @@ class Job {
   virtual void finish() {}
 
  protected:
-  void set_plan(std::int64_t tiles, std::int64_t steps_per_tile, bool small) {
+  void set_plan(std::int64_t tiles, std::int64_t steps_per_tile, std::int64_t work) {
     tiles_ = tiles;
     steps_ = steps_per_tile;
-    small_ = small;
+    work_ = work;
   }
 
   // Keeps the kernel for as long as the job lasts, and has it compiled before the first step.
@@ -92,7 +100,7 @@ class Job {
  private:
   std::int64_t tiles_ = 1;
   std::int64_t steps_ = 1;
-  bool small_ = false;
+  std::int64_t work_ = 0;
   absl::InlinedVector<std::shared_ptr<Kernel>, 3> kernels_;
 };
 

@@ -13,11 +13,15 @@ namespace {
 // A library repacks its operands on every call: tiles of 512 by 512 lose 8% to that, and these 3%.
 constexpr std::int64_t kTileRows = 1024;
 constexpr std::int64_t kTileColumns = 512;
+// Past so many across, tiles grow wider instead.
+constexpr std::int64_t kAmpleTiles = 16;
 // A thin tile is made longer, until it has this many outputs or the longest side.
 constexpr std::int64_t kThinTileOutputs = std::int64_t{1} << 18;
 constexpr std::int64_t kMaxTileSide = 8192;
+// One row times a matrix only streams that matrix, which goes 15% faster in long stretches.
+constexpr std::int64_t kRowTileColumns = 32'768;
 // A step's bounds: float32 multiplications, elements read in place, and elements converted.
-constexpr std::int64_t kStepProducts = std::int64_t{1} << 29;
+constexpr std::int64_t kStepProducts = std::int64_t{1} << 30;
 constexpr std::int64_t kStepReads = std::int64_t{1} << 23;
 constexpr std::int64_t kStepConversions = std::int64_t{1} << 19;
 // So many float32 multiplications are one unit of work.
@@ -179,7 +183,10 @@ class MatmulJob final : public Job {
 
   void plan_tiles() {
     tile_m_ = cut(m_, std::clamp(kThinTileOutputs / n_, kTileRows, kMaxTileSide));
-    tile_n_ = cut(n_, std::clamp(kThinTileOutputs / tile_m_, kTileColumns, kMaxTileSide));
+    const std::int64_t widest = std::clamp(n_ / kAmpleTiles, kTileColumns, 4 * kTileColumns);
+    const bool streams = m_ == 1 && !b_.transposed && b_.convert == nullptr;
+    tile_n_ = cut(n_, streams ? kRowTileColumns
+                              : std::clamp(kThinTileOutputs / tile_m_, widest, kMaxTileSide));
     const std::int64_t products = tile_m_ * tile_n_ * slowdown(working_);
     const std::int64_t converted = (a_.convert ? tile_m_ : 0) + (b_.convert ? tile_n_ : 0);
     tile_k_ = cut(k_, std::min({kStepProducts / products, kStepReads / (tile_m_ + tile_n_),
@@ -192,7 +199,7 @@ class MatmulJob final : public Job {
     const bool whole = tiles == 1 && steps == 1;
     batch_per_tile_ = whole ? ceil_div(kStepWork, work) : 1;
     set_plan(tiles * ceil_div(batch_.size(), batch_per_tile_), steps,
-             whole && batch_.size() <= kInlineWork / work);
+             total_work(total_work(batch_.size(), tiles), total_work(steps, work)));
   }
 
   bool needs_onednn() const {

@@ -25,7 +25,7 @@ class PointwiseJob final : public Job {
   PointwiseJob(std::span<const Call> calls, KernelFinder& kernels)
       : graph_(calls), sweep_(make_nest(graph_, calls.back().output), graph_.origins, graph_.spec) {
     sweep_.bind(*use(kernels.find(graph_.spec)));
-    set_plan(sweep_.tiles(), 1, sweep_.work() <= kInlineWork);
+    set_plan(sweep_.tiles(), 1, sweep_.work());
   }
 
   Status run(const Step& step) override { return sweep_.run(step.tile); }

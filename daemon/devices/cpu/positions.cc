@@ -17,7 +17,7 @@ class PositionsJob final : public Job {
       : counts_(*call.inputs[0]),
         unwritten_(reinterpret_cast<std::int64_t*>(call.output.data), call.output.size()) {
     set_plan(1, std::max<std::int64_t>(ceil_div(counts_.size(), kStepCounts), 1),
-             counts_.size() + call.output.size() <= kInlineWork / kCountCost);
+             total_work(counts_.size() + call.output.size(), kCountCost));
   }
 
   Status run(const Step& step) override {

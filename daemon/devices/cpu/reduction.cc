@@ -74,7 +74,7 @@ class ReductionJob final : public Job {
       partials_ = partials_storage_.reserve(((plan_.strips * plan_.parts) + 1) * strip_bytes());
     }
     set_plan(ceil_div(plan_.strips, plan_.strips_per_tile) * plan_.parts, plan_.steps_per_part,
-             plan_.work <= kInlineWork / fold_kernel_->cost());
+             total_work(plan_.work, fold_kernel_->cost()));
   }
 
   Status run(const Step& step) override {

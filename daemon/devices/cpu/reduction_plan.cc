@@ -76,7 +76,7 @@ ReductionPlan::ReductionPlan(const TensorView& input, const AxisSet& axes, DType
   parts = ceil_div(steps, steps_per_part);
   const std::int64_t step_work = blocks_per_step * block_work;
   strips_per_tile = steps == 1 ? ceil_div(budget, step_work) : 1;
-  work = std::min(strips, kInlineWork) * std::min(steps, kInlineWork) * step_work;
+  work = total_work(total_work(strips, steps), step_work);
 }
 
 }  // namespace opchain::daemon

@@ -90,7 +90,7 @@ class ScanJob final : public Job {
     const std::int64_t strip_work = (block_length_ * strip_length_) + kRowOverhead;
     strips_per_tile_ = steps > 1 ? 1 : ceil_div(kStepElements, strip_work);
     set_plan(ceil_div(strips_, strips_per_tile_), steps,
-             steps == 1 && strips_ <= kInlineWork / kElementCost / strip_work);
+             total_work(total_work(strips_, steps), strip_work * kElementCost));
   }
 
   Status run(const Step& step) override {

@@ -16,13 +16,13 @@ constexpr std::int64_t kBatch = Indices::kBatch;
 constexpr std::int64_t kValueCost = 8;
 constexpr std::int64_t kStepValues = kStepWork / kValueCost;
 
-// Applies `length` values to the slice at each offset from `base`.
+// Applies `length` values, `stride` elements apart, at each offset from `base`.
 using Apply = void(std::byte* base, std::span<const std::int64_t> offsets, std::int64_t length,
-                   const std::byte* values);
+                   std::int64_t stride, const std::byte* values);
 
 template <class T, bool kAdds>
 void apply(std::byte* base, std::span<const std::int64_t> offsets, std::int64_t length,
-           const std::byte* values) {
+           std::int64_t stride, const std::byte* values) {
   const auto update = [](T& element, T value) {
     if constexpr (!kAdds) {
       element = value;
@@ -38,7 +38,7 @@ void apply(std::byte* base, std::span<const std::int64_t> offsets, std::int64_t 
     if (length == 1) {
       update(*slice, *value);
     } else {
-      for (std::int64_t i = 0; i < length; ++i) update(slice[i], value[i]);
+      for (std::int64_t i = 0; i < length; ++i) update(slice[i * stride], value[i]);
     }
     value += length;
   }
@@ -55,8 +55,13 @@ class ScatterJob final : public Job {
         apply_(dispatch(output_.dtype, [&]<class T>(std::type_identity<T>) -> Apply* {
           return call.op.name == "scatter_add" ? apply<T, true> : apply<T, false>;
         })) {
+    const TensorView slice = indices_.slice();
+    for (std::size_t axis = 0; axis < slice.shape.size(); ++axis) {
+      runs_.append({slice.shape[axis], {byte_stride(slice, axis)}});
+    }
+    run_ = runs_.remove_innermost();
     set_plan(1, std::max<std::int64_t>(ceil_div(values_.size(), kStepValues), 1),
-             values_.size() <= kInlineWork / kValueCost);
+             total_work(values_.size(), kValueCost));
   }
 
   Status run(const Step& step) override {
@@ -69,7 +74,7 @@ class ScatterJob final : public Job {
       const std::int64_t within = at % slice_size_;
       const std::int64_t index = slice % indices_.count();
       const std::int64_t room = std::min(kBatch, end - at);
-      const std::int64_t length = std::min(room, slice_size_ - within);
+      const std::int64_t length = std::min(room, run_.extent - (within % run_.extent));
       const std::int64_t slices =
           length < slice_size_ ? 1 : std::min(room / length, indices_.count() - index);
 
@@ -77,8 +82,8 @@ class ScatterJob final : public Job {
       OPCHAIN_RETURN_IF_FAILED(indices_.resolve(index, offsets));
       copy_elements(values_, at, slices * length, values);
       apply_(output_.data + outer_.offset(slice / indices_.count(), 0) +
-                 (within * item_bytes(output_.dtype)),
-             offsets, length, values);
+                 runs_.offset(within / run_.extent, 0) + (within % run_.extent * run_.strides[0]),
+             offsets, length, run_.strides[0] / item_bytes(output_.dtype), values);
       at += slices * length;
     }
     return {};
@@ -100,6 +105,9 @@ class ScatterJob final : public Job {
   const std::int64_t slice_size_;
   const TensorView values_;
   Apply* const apply_;
+  // A slice is made of evenly spaced runs.
+  Nest runs_;
+  Axis run_;
 };
 
 }  // namespace

@@ -110,7 +110,7 @@ class SortJob final : public Job {
     for (std::size_t axis = 0; axis + 1 < input_.shape.size(); ++axis) {
       rows_.append({input_.shape[axis], {input_.strides[axis]}});
     }
-    set_plan(ceil_div(rows_.size(), rows_per_tile_), 1, input_.size() <= kInlineWork / kSortCost);
+    set_plan(ceil_div(rows_.size(), rows_per_tile_), 1, total_work(input_.size(), kSortCost));
   }
 
   Status run(const Step& step) override {
@@ -153,7 +153,8 @@ class SearchJob final : public Job {
         output_(reinterpret_cast<std::int64_t*>(call.output.data)),
         keys_(sorted_.dtype, false),
         right_(call.attributes.right) {
-    set_plan(ceil_div(values_.size(), kPerTile), 1, values_.size() <= kPerTile);
+    set_plan(ceil_div(values_.size(), kPerTile), 1,
+             total_work(values_.size(), kStepWork / kPerTile));
   }
 
   // A batch of searches takes each halving together, so that their cache misses overlap.

@@ -37,9 +37,8 @@ Sweep::Sweep(Nest nest, Arrays arrays, KernelSpec& spec)
 
 void Sweep::bind(const Kernel& kernel) {
   kernel_ = &kernel;
-  const std::int64_t elements = std::min(outer_.size() * rows_.extent, kStepWork) *
-                                std::clamp(columns_.extent, kRowOverhead, kStepWork);
-  work_ = elements * kernel.cost();
+  work_ = total_work(outer_.size() * rows_.extent,
+                     total_work(std::max(columns_.extent, kRowOverhead), kernel.cost()));
   block_rows_ = rows_.extent;
   block_columns_ = columns_.extent;
   blocks_ = blocks_per_tile_ = outer_.size();

@@ -18,7 +18,7 @@ class Sweep {
   // Comes before all that follows. The kernel outlives the sweep.
   void bind(const Kernel& kernel);
 
-  // In the units of cost(), and saturated well below the largest integer.
+  // As total_work() gives it.
   std::int64_t work() const { return work_; }
   std::int64_t tiles() const;
   Status run(std::int64_t tile) const;

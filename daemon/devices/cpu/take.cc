@@ -52,7 +52,8 @@ class TakeJob final : public Job {
     const std::int64_t piece_work = kSliceCost + (piece_size_ * cost);
     slices_ = outer_.size() * index_count_;
     slices_per_tile_ = ceil_div(kStepWork, piece_work);
-    set_plan(ceil_div(slices_, slices_per_tile_) * pieces_, 1, slices_ <= kInlineWork / piece_work);
+    set_plan(ceil_div(slices_, slices_per_tile_) * pieces_, 1,
+             total_work(total_work(slices_, pieces_), piece_work));
   }
 
   Status run(const Step& step) override {

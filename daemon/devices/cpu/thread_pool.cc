@@ -66,7 +66,13 @@ void ThreadPool::stop() {
   threads_.clear();
 }
 
+bool ThreadPool::would_not_help(const Job& job, const void* source) {
+  return last_source_.exchange(source) == source && jobs_ == 0 &&
+         (job.tiles() == 1 || threads_.size() == 1);
+}
+
 void ThreadPool::submit(std::shared_ptr<Job> job, const std::atomic<bool>& abandoned, Event& done) {
+  ++jobs_;
   auto progress = std::make_shared<Progress>(Progress{std::move(job), abandoned, done});
   {
     const std::lock_guard lock(mutex_);
@@ -145,6 +151,7 @@ void ThreadPool::work() {
     lock.unlock();
     if (progress->status.ok()) progress->job->finish();
     progress->job.reset();
+    --jobs_;
     progress->done.signal(std::move(progress->status));
     if (lingers) linger();
     lock.lock();

@@ -29,6 +29,10 @@ class ThreadPool {
   // the job has been destroyed. If several tiles fail, the status is that of the first.
   void submit(std::shared_ptr<Job> job, const std::atomic<bool>& abandoned, Event& done);
 
+  // Whether `job` should rather run on the thread that has it: the pool is idle and couldn't share
+  // it out, and the last job to ask came from the same `source`.
+  bool would_not_help(const Job& job, const void* source);
+
  private:
   struct Progress;
   struct Turn;
@@ -48,6 +52,8 @@ class ThreadPool {
   // Whether a thread will look at the queue soon without being woken.
   std::atomic<bool> lingering_ = false;
   std::atomic<bool> stopping_ = false;
+  std::atomic<std::size_t> jobs_ = 0;
+  std::atomic<const void*> last_source_ = nullptr;
   std::vector<std::jthread> threads_;
 };
 

@@ -112,14 +112,16 @@ Activity run_update(Op& op) {
     if (!status.ok()) co_return status;
   }
 
-  if (op.definition->kind == OpKind::kScatter) {
-    const Call scatter{*op.definition, op.attributes(), inputs, whole, op.compute, op.abandoned};
-    co_return co_await Launch(op, scatter);
-  }
-  const TensorView window =
-      *make_view(*find_op("window"), op.attributes(), whole, {whole.dtype, op.attributes().shape});
-  const Call assign = conversion(op, inputs[1], window);
-  co_return co_await Launch(op, assign);
+  const Attributes& attributes = op.attributes();
+  const bool scatters = op.definition->kind == OpKind::kScatter;
+  const TensorView target =
+      scatters && attributes.shape.empty()
+          ? whole
+          : *make_view(*find_op("window"), attributes, whole, {whole.dtype, attributes.shape});
+  const Call change =
+      scatters ? Call{*op.definition, attributes, inputs, target, op.compute, op.abandoned}
+               : conversion(op, inputs[1], target);
+  co_return co_await Launch(op, change);
 }
 
 // The output's length is the sum of the input.
@@ -161,6 +163,9 @@ Activity run_tensor_op(Op& op) {
   if (op.fusion == Op::Fusing::kDone) return Status();
   if (Status status = plan_output(op, views_of(op)); !status.ok()) return status;
   const OpKind kind = op.definition->kind;
+  if (kind != OpKind::kPointwise || op.outputs[0]->value.view.size() >= FusedRun::kMinElements) {
+    op.session.note_slow_step();
+  }
   if (kind == OpKind::kPositions) return run_positions(op);
 
   op.outputs[0]->describe();

@@ -1,0 +1,63 @@
+"""opchain from Python: `workloads.py NAME` prints one JSON object of named samples."""
+
+import functools
+import json
+import sys
+from typing import Any
+
+from measure import (
+    ELEMENTS,
+    EXPRESSIONS,
+    SIZES,
+    Samples,
+    microseconds,
+    rates,
+    seconds_per_step,
+    time_expression,
+)
+
+import opchain as oc
+
+
+def chain() -> Samples:
+    def burst(steps: int) -> Any:
+        x, y = oc.zeros(ELEMENTS, oc.float32), oc.ones(ELEMENTS, oc.float32)
+        for _ in range(steps):
+            x = x + y
+        return x.numpy()
+
+    with oc.launch(1, tcp=True, arguments=["--fusion=off"]):
+        return {"Python": rates(seconds_per_step(burst, 1_000_000))}
+
+
+def round_trip() -> Samples:
+    def burst(steps: int) -> Any:
+        x, y = oc.zeros(ELEMENTS, oc.float32), oc.ones(ELEMENTS, oc.float32)
+        for _ in range(steps):
+            x = x + y
+            values = x.numpy()
+        return values
+
+    with oc.launch(1, tcp=True):
+        return {"Python": microseconds(seconds_per_step(burst, 2000, repeats=5))}
+
+
+def expressions() -> Samples:
+    """Plain eager code, which the worker fuses by itself."""
+    with oc.launch(1, threads=1) as cluster:
+        return {
+            f"Python {name} {size}": time_expression(
+                expression,
+                size,
+                oc.asarray,
+                functools.partial(expression, oc),
+                lambda _: cluster.sync(),
+            )
+            for name, expression in EXPRESSIONS.items()
+            for size in SIZES
+        }
+
+
+if __name__ == "__main__":
+    workloads = (chain, round_trip, expressions)
+    print(json.dumps({workload.__name__: workload for workload in workloads}[sys.argv[1]]()))

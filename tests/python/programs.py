@@ -1,0 +1,75 @@
+"""Whole Python programs, each in a process of its own."""
+
+import contextlib
+import select
+import subprocess
+import sys
+import textwrap
+import time
+
+PATIENCE = 60
+PRELUDE = """
+import os, signal, sys, threading, time
+import numpy as np
+import opchain as oc
+
+def endless(device=None):
+    "An op that takes no memory, and hours."
+    return oc.sum(oc.broadcast_to(oc.ones(1, oc.float32, device=device), (2**50,)))
+
+def children():
+    threads = os.listdir("/proc/self/task")
+    lists = (open(f"/proc/self/task/{thread}/children").read() for thread in threads)
+    return [int(pid) for text in lists for pid in text.split()]
+"""
+
+
+def command(source, prelude=PRELUDE):
+    return [sys.executable, "-u", "-c", prelude + textwrap.dedent(source)]
+
+
+def run(source, prelude=PRELUDE, **options):
+    return subprocess.run(
+        command(source, prelude),
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+        check=False,
+        **options,
+    )
+
+
+def output(source, **options):
+    """Of a program that must end well, and say nothing on standard error."""
+    done = run(source, **options)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout.strip()
+
+
+@contextlib.contextmanager
+def started(arguments, **options):
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, bufsize=0, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def read_line(process):
+    assert select.select([process.stdout], [], [], PATIENCE)[0], "the program said nothing"
+    return process.stdout.readline().decode().strip()
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.005)
+
+
+def is_running(pid):
+    try:
+        with open(f"/proc/{pid}/stat") as status:
+            return status.read().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
