@@ -26,6 +26,14 @@ struct Values {
     return dtype;
   }
 
+  // For integers that promote to `promoted`.
+  DType float_for_each(DType promoted) const {
+    if (!scalars.empty()) return float_for(promoted);
+    DType widest = DType::kFloat16;
+    for (const TensorSpec* input : inputs) widest = promote(widest, float_for(input->dtype));
+    return widest;
+  }
+
   // Whether these are all integers, and `dtype` would change one of them.
   bool inexact_in(DType dtype) const {
     if (kind_of(dtype) != Kind::kReal) {
@@ -65,7 +73,8 @@ Status infer_dtypes(const OpDef& op, const Attributes& attributes, InputSpecs in
       if (kind_of(dtype) != Kind::kReal) dtype = DType::kFloat64;
       break;
     case Typing::kFloating:
-      dtype = float_for(dtype);
+      // int8 and uint8 each fit a float16, although their own promotion doesn't.
+      dtype = kind_of(dtype) == Kind::kReal ? dtype : values.float_for_each(dtype);
       break;
     case Typing::kLogical:
       dtype = DType::kBool;

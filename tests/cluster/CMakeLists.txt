@@ -8,6 +8,7 @@ opchain_test(
   SOURCES connection_test.cc
           failure_test.cc
           files_test.cc
+          library_test.cc
           membership_test.cc
           memory_test.cc
           model_test.cc

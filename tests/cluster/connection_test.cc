@@ -82,6 +82,35 @@ TEST_CASE("a connection that dies without a word is replaced within the lease") 
   CHECK(ints(x + 1) == Ints{1, 2});
 }
 
+TEST_CASE("a write that is stuck in a dead connection holds up neither a new one nor the end") {
+  const WorkerProcess worker;
+  Proxy proxy(worker.address());
+  const oc::Cluster cluster = oc::connect({proxy.address()}, worker.options(4s));
+  const std::vector<std::uint8_t> bytes(64 * kMiB, 1);
+  const auto total = [&] {
+    return ints(oc::sum(oc::asarray(bytes, cluster.devices()[0]), {}, false, DType::kInt64));
+  };
+  // This widens gRPC's window beyond what the socket holds.
+  CHECK(total() == Ints{64 * kMiB});
+  proxy.silence_open_connections();
+  CHECK(total() == Ints{64 * kMiB});
+
+  proxy.stall_after(Proxy::kToWorker, 16 * kMiB);
+  CHECK(error_of(total).code() == ErrorCode::kWorkerLost);
+  cluster.close();
+}
+
+TEST_CASE("a client that stops reading loses its memory with its lease, and can't delay the exit") {
+  WorkerProcess worker({.flags = {"--shutdown-grace=0"}});
+  Proxy proxy(worker.address());
+  const oc::Cluster cluster = oc::connect({proxy.address()}, worker.options(2s));
+  const oc::Tensor x = mebibytes(128, cluster.devices()[0]);
+  proxy.stall_after(Proxy::kToClient, 64 * kMiB);
+  CHECK(error_of([&] { x.fetch().get(); }).code() == ErrorCode::kWorkerLost);
+  CHECK(worker.becomes_empty());
+  CHECK(worker.terminate() == 0);
+}
+
 TEST_CASE("SIGTERM ends a worker within its grace, and resolves every future", "[R11]") {
   WorkerProcess worker({.flags = {"--shutdown-grace=2s"}});
   const oc::Cluster idle = worker.connect();

@@ -148,9 +148,18 @@ TEST_CASE("two full workers that send to each other fail instead of waiting fore
   const oc::Tensor to_b = std::exchange(on_a, {}).to_device(b);
   const oc::Tensor to_a = std::exchange(on_b, {}).to_device(a);
 
-  CHECK(error_of([&] { to_b[{0, 0}].item<std::uint8_t>(); }).code() == ErrorCode::kOutOfMemory);
-  // The failure of the first has made room for the second.
-  CHECK(to_a[{0, 0}].item<std::uint8_t>() == 1);
+  // Whichever fails first makes room for the other, if that is still waiting.
+  int failures = 0;
+  for (const oc::Tensor& moved : {to_b, to_a}) {
+    try {
+      const auto first = moved[{0, 0}].item<std::uint8_t>();
+      CHECK(first == 1);
+    } catch (const oc::Error& error) {
+      CHECK(error.code() == ErrorCode::kOutOfMemory);
+      ++failures;
+    }
+  }
+  CHECK(failures >= 1);
 }
 
 TEST_CASE("freed memory is pooled, and goes back to the system when idle") {

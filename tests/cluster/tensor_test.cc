@@ -177,11 +177,13 @@ TEST_CASE("bools from outside are 0 or 1") {
 }
 
 TEST_CASE("x += y runs in place, within memory for one x") {
-  const TestCluster test(1, {.flags = {"--memory-limit=12MiB"}});
+  const bool fused = GENERATE(false, true);
+  const TestCluster test(
+      1, {.flags = {"--memory-limit=12MiB", fused ? "--fusion=hot" : "--fusion=off"}});
   oc::Tensor x = mebibytes(8, test.devices[0]);
   for (int step = 0; step < 100; ++step) x += 1;
   CHECK(oc::max(x).item<std::uint8_t>() == 101);
-  CHECK(test.workers[0]->usage().in_place_ops == 100);
+  if (!fused) CHECK(test.workers[0]->usage().in_place_ops == 100);
 }
 
 TEST_CASE("storage that anything else holds is never written") {

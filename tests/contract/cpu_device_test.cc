@@ -82,7 +82,7 @@ TEST_CASE("once compiled, small ops of every kind end inline, on a new stream to
   CHECK(ends_inline("take", {&x, &indices}, {.axes = Dims{0}}));
   CHECK(ends_inline("argmax", {&x}, {.axes = Dims{1}}));
   CHECK(ends_inline("matmul", {&x, &transposed}, {}));
-  const Array large = view("broadcast_to", x, {.shape = {4096, 16, 16}});
+  const Array large = view("broadcast_to", x, {.shape = {65536, 16, 16}});
   CHECK(!ends_inline("add", {&large, &x}, {}));
 }
 

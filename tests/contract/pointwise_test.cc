@@ -1,4 +1,5 @@
 #include <map>
+#include <set>
 
 #include "tests/contract/rig.h"
 
@@ -8,7 +9,7 @@ namespace {
 using enum DType;
 __extension__ using Wide = __int128;
 
-// Nothing for a division by zero.
+// Nothing where the op fails.
 std::optional<Number> integer_reference(std::string_view op, const Numbers& x, DType dtype) {
   const auto a = static_cast<Wide>(x.front());
   const auto b = static_cast<Wide>(x.back());
@@ -21,10 +22,57 @@ std::optional<Number> integer_reference(std::string_view op, const Numbers& x, D
     return wrap(static_cast<std::uint64_t>(a) * static_cast<std::uint64_t>(b));
   if (op == "negative") return wrap(-a);
   if (op == "abs") return wrap(a < 0 ? -a : a);
+  if (op == "sign") return (a > 0) - (a < 0);
+  if (op == "ceil" || op == "floor" || op == "round" || op == "trunc") return a;
+  if (op == "bitwise_and") return wrap(a & b);
+  if (op == "bitwise_or") return wrap(a | b);
+  if (op == "bitwise_xor") return wrap(a ^ b);
+  if (op == "bitwise_invert") return dtype == kBool ? a == 0 : wrap(~a);
+  const auto count = static_cast<int>(b < 0 || b > 64 ? 64 : b);
+  if (op == "bitwise_left_shift") return wrap(a << count);
+  if (op == "bitwise_right_shift") return wrap(a >> count);
+  if (op == "pow") {
+    std::uint64_t power = 1;
+    for (int bit = 63; bit >= 0; --bit)
+      power *= power * ((b >> bit & 1) != 0 ? static_cast<std::uint64_t>(a) : 1);
+    return b < 0 ? std::nullopt : std::optional(wrap(power));
+  }
   if (b == 0) return std::nullopt;
   const Wide rest = ((a % b) + b) % b;
   return wrap(op == "remainder" ? rest : (a - rest) / b);
 }
+
+// Those that aren't correctly rounded.
+#define UNARY(name) {#name, [](Number a, Number) { return std::name(a); }}
+const std::map<std::string_view, Number (*)(Number, Number)> kFunctions = {
+    UNARY(exp),
+    UNARY(expm1),
+    UNARY(log),
+    UNARY(log1p),
+    UNARY(log2),
+    UNARY(log10),
+    UNARY(sin),
+    UNARY(cos),
+    UNARY(tan),
+    UNARY(asin),
+    UNARY(acos),
+    UNARY(atan),
+    UNARY(sinh),
+    UNARY(cosh),
+    UNARY(tanh),
+    UNARY(asinh),
+    UNARY(acosh),
+    UNARY(atanh),
+    UNARY(erf),
+    {"atan2", atan2l},
+    {"hypot", hypotl},
+    {"rsqrt", [](Number a, Number) { return 1 / std::sqrt(a); }},
+    {"sigmoid", [](Number a, Number) { return 1 / (1 + std::exp(-a)); }},
+};
+
+// These are formulas of the others, or of bits. tests/python has their references.
+const std::set<std::string_view> kCheckedElsewhere = {"silu",      "gelu",      "gelu_tanh",
+                                                      "logaddexp", "nextafter", "threefry"};
 
 template <class T>
 T real_reference(std::string_view op, T a, T b) {
@@ -35,9 +83,14 @@ T real_reference(std::string_view op, T a, T b) {
   if (op == "negative") return -a;
   if (op == "abs") return std::abs(a);
   if (op == "sqrt") return std::sqrt(a);
-  if (op == "exp") return std::exp(a);
-  if (op == "log") return std::log(a);
-  if (op == "tanh") return std::tanh(a);
+  if (op == "sign") return std::isnan(a) ? a : T((a > 0) - (a < 0));
+  if (op == "ceil") return std::ceil(a);
+  if (op == "floor") return std::floor(a);
+  if (op == "round") return std::nearbyint(a);
+  if (op == "trunc") return std::trunc(a);
+  if (op == "copysign") return std::copysign(a, b);
+  if (op == "pow") return std::pow(a, b);
+  if (const auto found = kFunctions.find(op); found != kFunctions.end()) return found->second(a, b);
   const T rest = std::fmod(a, b);
   const bool wraps = rest != 0 && (rest < 0) != (b < 0);
   if (op == "remainder") return wraps ? rest + b : std::copysign(rest, b);
@@ -65,7 +118,13 @@ std::optional<Number> reference(std::string_view op, const Numbers& x, DType com
   if (op == "greater_equal") return a >= b;
   if (op == "logical_and") return a != 0 && b != 0;
   if (op == "logical_or") return a != 0 || b != 0;
+  if (op == "logical_xor") return (a != 0) != (b != 0);
   if (op == "logical_not") return a == 0;
+  if (op == "relu") return larger(a, 0);
+  if (op == "isfinite") return std::isfinite(a);
+  if (op == "isinf") return std::isinf(a);
+  if (op == "isnan") return std::isnan(a);
+  if (op == "signbit") return std::signbit(a);
   if (kind_of(compute) != Kind::kReal) return integer_reference(op, x, compute);
   return compute == kFloat64 ? real_reference<double>(op, a, b) : real_reference<float>(op, a, b);
 }
@@ -102,7 +161,8 @@ void check_call(Rig& rig, const OpDef& op, const std::vector<Array>& operands,
     for (Number& value : values.emplace_back(operand.numbers()))
       value = exact ? value : cast(value, kind, to);
   }
-  const bool approximate = op.name == "exp" || op.name == "log" || op.name == "tanh";
+  const bool approximate = kFunctions.contains(op.name) ||
+                           (op.name == "pow" && kind_of(inferred.compute) == Kind::kReal);
   for (std::int64_t i = 0; i < inferred.output.size(); ++i) {
     const Dims index = unravel(i, inferred.output.shape);
     Numbers x;
@@ -151,8 +211,12 @@ TEST_CASE("pointwise ops match a scalar reference over dtypes, shapes, strides a
   ON_EACH_DEVICE(rig);
   Random random(device_name.size() + Catch::rngSeed());
   for (const OpDef& op : all_ops()) {
-    if (op.kind != OpKind::kPointwise) continue;
-    for (const DType dtype : all_dtypes()) check_random_call(rig, op, dtype, random);
+    if (op.kind != OpKind::kPointwise || kCheckedElsewhere.contains(op.name)) continue;
+    for (const DType dtype : all_dtypes()) {
+      // An integer only becomes a float on its way into one of these.
+      const bool redundant = op.typing == Typing::kFloating && kind_of(dtype) != Kind::kReal;
+      if (!redundant || dtype == kInt32) check_random_call(rig, op, dtype, random);
+    }
   }
 }
 

@@ -90,9 +90,9 @@ Usage WorkerProcess::usage() const {
   v1::Admin::Stub stub(wire::dial(parse_address(address_).value_or_throw()));
   wire::call_status(stub.GetStatus(&context, {}, &status), context, address_).throw_if_failed();
   const v1::DeviceStatus& device = status.devices(0);
-  return {status.sessions(),   status.objects(),     status.published(),    status.chains(),
-          status.queued_ops(), status.ended_ops(),   status.in_place_ops(), device.used_bytes(),
-          device.peak_bytes(), device.pooled_bytes()};
+  return {status.sessions(),   status.objects(),    status.published(),    status.chains(),
+          status.queued_ops(), status.ended_ops(),  status.in_place_ops(), status.fused_ops(),
+          device.used_bytes(), device.peak_bytes(), device.pooled_bytes()};
 }
 
 bool WorkerProcess::becomes_empty() const {

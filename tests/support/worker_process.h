@@ -33,7 +33,7 @@ struct WorkerSetup {
 // The figures of Admin.GetStatus.
 struct Usage {
   std::uint64_t sessions, objects, published, chains, queued_ops;
-  std::uint64_t ended_ops, in_place_ops;
+  std::uint64_t ended_ops, in_place_ops, fused_ops;
   std::uint64_t used_bytes, peak_bytes, pooled_bytes;
 };
 

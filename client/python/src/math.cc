@@ -89,6 +89,10 @@ void bind_sorting(nb::module_& module) {
           throw invalid("searchsorted: the side is \"left\" or \"right\", not {}", quote(side))
               .error();
         }
+        if (sorter && sorter->shape() != sorted.shape()) {
+          detail::check("searchsorted", sorted,
+                        invalid("the sorter has shape {}", to_string(sorter->shape())));
+        }
         return searchsorted(sorter ? take(sorted, *sorter) : sorted, values, side == "right");
       },
       "x1"_a, "x2"_a, nb::kw_only(), "side"_a = "left", "sorter"_a = nb::none(),

@@ -98,7 +98,7 @@ TEST_CASE("whatever the attributes, a call is refused or has a valid output") {
   };
   for (const OpDef& op : all_ops()) {
     int accepted = 0;
-    for (int round = 0; round < 500; ++round) {
+    for (int round = 0; round < 2000; ++round) {
       Attributes attributes{
           .dtype = static_cast<DType>(random() % 15), .shape = dims(), .axes = dims()};
       attributes.index = {Slice{number(), number(), number()}, kEllipsis};
@@ -106,7 +106,10 @@ TEST_CASE("whatever the attributes, a call is refused or has a valid output") {
         attributes.scalars.emplace_back(number());
       TensorSpec input{static_cast<DType>(1 + (random() % 13)), dims()};
       while (!validate(input).ok()) input.shape = dims();
-      const std::vector<const TensorSpec*> inputs(op.arity, &input);
+      const std::vector<const TensorSpec*> inputs(
+          op.arity == OpDef::kVariadic ? 1 + (random() % 3) : op.arity, &input);
+      attributes.strides = dims();
+      attributes.offset = number();
       Inferred result;
       if (!infer(op, attributes, inputs, result).ok()) continue;
       ++accepted;
