@@ -29,6 +29,7 @@ add_library(
   src/ops/random.cc
   src/ops/sorting.cc
   src/ops/statistics.cc
+  src/outstanding.cc
   src/scope.cc
   src/tensor.cc)
 target_include_directories(opchain_client_objects PUBLIC include)

@@ -33,6 +33,8 @@ class ChainOwner {
   // Op.timeout_us for a new op. Throws if the scope is cancelled or out of time, which the program
   // has then seen.
   std::uint64_t time_left_us(FailureLedger& ledger) const;
+  // When it has been cancelled, the dawn of time.
+  Time end() const { return cancelled_ ? Time() : deadline_.value_or(Time::max()); }
   void cancel();
 
   // The links that it has used.

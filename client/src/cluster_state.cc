@@ -110,6 +110,7 @@ std::vector<std::shared_ptr<Link>> ClusterState::add(const std::vector<Route>& r
       wait_until(
           [&](Duration time) { return attempt.wait_for(time) == std::future_status::ready; });
     }
+    links();  // It throws if the cluster has been closed.
   } catch (...) {
     interruption = std::current_exception();
     interrupted.request_stop();
@@ -183,8 +184,8 @@ void ClusterState::drain(const std::vector<std::shared_ptr<Link>>& links) const 
   for (const auto& link : links) barriers.push_back(sync(*link, 0));
   // A barrier fails only when its worker is lost, which the ledger knows.
   for (const Future<void>& barrier : barriers) barrier.wait();
-  for (const auto& link : links) link->wait_for_downloads();
-  context_->wait_for_saves();
+  for (const auto& link : links) link->transfers().wait(0);
+  context_->saves.wait(0);
 }
 
 Status ClusterState::close(bool finish_work) {
@@ -204,11 +205,13 @@ Status ClusterState::close(bool finish_work) {
     closed_ = true;
     links.swap(links_);
   }
-  Status unseen = finish_work ? take_failures() : Status();
+  Status unseen = take_failures();
   for_each_at_once(links, &Link::close);
   for (const auto& worker : launched_) worker->ask_to_stop();
   for (const auto& worker : std::exchange(launched_, {})) worker->reap();
-  return unseen;
+  // What the closing itself broke off is no news.
+  static_cast<void>(take_failures());
+  return finish_work ? unseen : Status();
 }
 
 }  // namespace opchain::detail

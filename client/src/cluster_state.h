@@ -44,8 +44,8 @@ class ClusterState {
   wire::EventLoop loop_{std::make_unique<grpc::CompletionQueue>()};
   Flusher flusher_;
 
-  // Held while sessions are opened or closed.
-  std::mutex membership_mutex_;
+  // Held while sessions are opened or closed. A signal handler may close the cluster meanwhile.
+  std::recursive_mutex membership_mutex_;
   std::vector<std::shared_ptr<LaunchedWorker>> launched_;
 
   mutable std::mutex mutex_;

@@ -6,20 +6,21 @@
 #include <atomic>
 
 #include "client/src/failure_ledger.h"
+#include "client/src/outstanding.h"
 #include "core/task_threads.h"
 
 namespace opchain::detail {
 
 struct Context {
-  // For those that have been asked for.
-  void wait_for_saves();
-
   FailureLedger failures;
   // Users' code runs here and never on the I/O thread, so it may call anything.
   TaskThreads continuations{1};
   // Writes files on the client's disk, in order.
   TaskThreads disk{1};
-  std::atomic<std::size_t> unfinished_saves = 0;
+  Outstanding saves;
+  // Held from a save's first export until it is queued. An export can hold a later op's memory
+  // back, so it mustn't come to wait behind a save of that op.
+  std::timed_mutex save_order;
 };
 
 void resolve(FutureState& future, const Status& status);

@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 
 #include "client/src/apply.h"
+#include "client/src/chain_owner.h"
 #include "client/src/exports.h"
 #include "client/src/link.h"
 
@@ -50,7 +51,7 @@ void fetch_inline(TensorState& tensor, std::shared_ptr<FutureState> future, Rece
                   .order = Issue::Order::kAlone,
                   .reply = std::move(reply),
                   .urgent = true});
-  } catch (const Error&) {
+  } catch (...) {
     link.release_inline_bytes(bytes);
     throw;
   }
@@ -59,7 +60,8 @@ void fetch_inline(TensorState& tensor, std::shared_ptr<FutureState> future, Rece
 // The data comes in a call of its own, and doesn't hold up the stream.
 void fetch_in_chunks(TensorState& tensor, std::shared_ptr<FutureState> future, Receiver& receiver) {
   start_export(tensor, {.name = {}, .order = Issue::Order::kAlone},
-               [future = std::move(future), &receiver](Result<std::shared_ptr<TensorState>> held) {
+               [future = std::move(future), &receiver,
+                scope = ChainOwner::current().scope()](Result<std::shared_ptr<TensorState>> held) {
                  const Status status = held.ok() ? begin(receiver, (*held)->spec) : held.status();
                  if (!status.ok()) return resolve(*future, status);
                  Link& link = *(*held)->link;
@@ -74,6 +76,7 @@ void fetch_in_chunks(TensorState& tensor, std::shared_ptr<FutureState> future, R
                            moved += chunk.size();
                          },
                      .done = [future](const Status& ending) { resolve(*future, ending); },
+                     .scope = scope,
                  });
                });
 }

@@ -3,11 +3,13 @@
 
 #include <future>
 
+#include "client/src/caller.h"
 #include "client/src/chain_owner.h"
 #include "client/src/exports.h"
 #include "client/src/fork.h"
 #include "client/src/link.h"
 #include "core/files/tensor_files.h"
+#include "core/text.h"
 
 namespace opchain {
 namespace {
@@ -52,16 +54,33 @@ Status copy_to_file(const std::shared_ptr<TensorState>& source, TensorWriter& wr
   return {};
 }
 
+// A save fails once, however many of its exports were skipped.
+Status one_of(Status first, Status second, detail::FailureLedger& ledger) {
+  if (first.ok()) return second;
+  if (first.code() == ErrorCode::kSkipped) std::swap(first, second);
+  if (second.code() == ErrorCode::kSkipped) ledger.mark_seen(second.details().id);
+  return first;
+}
+
 struct Save {
   Status write(detail::FutureState& progress) {
     std::vector<std::shared_ptr<TensorState>> sources;
     std::vector<TensorInfo> infos;
+    Status failed;
     for (auto& [name, exported] : std::exchange(exports, {})) {
       const Export source = exported.get();
-      if (!source.ok()) return source.status();
+      if (!source.ok()) {
+        failed = one_of(failed, source.status(), progress.context()->failures);
+        continue;
+      }
       sources.push_back(*source);
       progress.total_bytes += (*source)->spec.bytes();
       infos.push_back((*source)->spec.info(name));
+    }
+    if (!failed.ok()) {
+      ErrorDetails details = failed.details();
+      details.message = fmt::format("cannot save {}: {}", quote(path.native()), details.message);
+      return Status(std::move(details));
     }
     const auto writer = Folder::anywhere()->create(path, infos);
     if (!writer.ok()) return writer.status();
@@ -112,6 +131,12 @@ Future<void> save_async(const std::filesystem::path& path, const Tensor& tensor)
 }
 
 Future<void> save_async(const std::filesystem::path& path, const TensorMap& tensors) {
+  detail::refuse_if_forked();
+  const auto context = tensors.empty() ? detail::make_unforkable<detail::Context>()
+                                       : Access::state(tensors.begin()->second)->link->context();
+  std::unique_lock order(context->save_order, std::try_to_lock);
+  if (!order) detail::wait_until([&](Duration timeout) { return order.try_lock_for(timeout); });
+
   // The exports are on the caller's chains, so a save is skipped just as on a worker.
   const auto job = std::make_shared<Save>();
   job->path = path.empty() ? path : std::filesystem::absolute(path);
@@ -122,18 +147,15 @@ Future<void> save_async(const std::filesystem::path& path, const TensorMap& tens
                          [exported](Export source) { exported->set_value(std::move(source)); });
   }
 
-  const auto context = tensors.empty() ? detail::make_unforkable<detail::Context>()
-                                       : Access::state(tensors.begin()->second)->link->context();
   auto future = std::make_shared<detail::FutureValue<void>>(context);
-  ++context->unfinished_saves;
-  context->disk.submit([job, future, scope = detail::ChainOwner::current().scope()] {
+  const std::uint64_t scope = detail::ChainOwner::current().scope();
+  context->disk.submit([job, future, scope, claim = context->saves.begin(scope)] {
     Status status = job->write(*future);
     if (!status.ok() && status.code() != ErrorCode::kCancelled) {
       status = detail::identified(status);
       future->context()->failures.report(status, scope);
     }
     resolve(*future, status);
-    --future->context()->unfinished_saves;
   });
   // No cluster knows of a file without tensors, so none would wait for it.
   if (tensors.empty()) future->wait();

@@ -1,10 +1,45 @@
 #include "client/src/fork.h"
 
 #include <pthread.h>
+#include <unistd.h>
+
+#include <mutex>
+#include <set>
+#include <utility>
 
 #include "opchain/error.h"
 
 namespace opchain::detail {
+
+namespace {
+
+struct Descriptors {
+  std::mutex mutex;
+  std::set<int> all;
+};
+
+// Never destroyed, as a worker may outlast the statics.
+Descriptors& descriptors() {
+  static auto* const instance = new Descriptors;
+  return *instance;
+}
+
+void in_child() {
+  forked_flag = true;
+  for (const int descriptor : std::exchange(descriptors().all, {})) ::close(descriptor);
+  descriptors().mutex.unlock();
+}
+
+}  // namespace
+
+void close_on_fork(int descriptor, bool closes) {
+  const std::lock_guard lock(descriptors().mutex);
+  if (closes) {
+    descriptors().all.insert(descriptor);
+  } else {
+    descriptors().all.erase(descriptor);
+  }
+}
 
 void throw_forked() {
   throw Error(ErrorCode::kSessionClosed,
@@ -15,8 +50,8 @@ void throw_forked() {
 
 void watch_for_forks() {
   refuse_if_forked();
-  [[maybe_unused]] static const int registered =
-      ::pthread_atfork(nullptr, nullptr, [] { forked_flag = true; });
+  [[maybe_unused]] static const int registered = ::pthread_atfork(
+      [] { descriptors().mutex.lock(); }, [] { descriptors().mutex.unlock(); }, in_child);
 }
 
 }  // namespace opchain::detail

@@ -21,6 +21,9 @@ inline void refuse_if_forked() {
 // Before the first thread or connection.
 void watch_for_forks();
 
+// A child closes these descriptors, so that it can't keep its parent's workers alive.
+void close_on_fork(int descriptor, bool closes);
+
 // For an object that owns threads, which a child must leave alone.
 template <class T, class... Args>
 std::shared_ptr<T> make_unforkable(Args&&... args) {

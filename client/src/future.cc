@@ -17,14 +17,6 @@ constexpr std::chrono::duration<double> kLongestWait = std::chrono::years(100);
 
 }  // namespace
 
-void Context::wait_for_saves() {
-  if (unfinished_saves == 0) return;
-  const auto reached = std::make_shared<std::promise<void>>();
-  disk.submit([reached] { reached->set_value(); });
-  const std::future<void> last = reached->get_future();
-  wait_until([&](Duration timeout) { return last.wait_for(timeout) == std::future_status::ready; });
-}
-
 void resolve(FutureState& future, const Status& status) {
   future.resolve(status.ok() ? nullptr : std::make_exception_ptr(status.error()));
 }

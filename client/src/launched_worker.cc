@@ -12,6 +12,7 @@
 #include <csignal>
 #include <system_error>
 
+#include "client/src/fork.h"
 #include "core/system/resources.h"
 #include "core/system/secrets.h"
 #include "core/text.h"
@@ -119,9 +120,15 @@ LaunchedWorker::LaunchedWorker(const fs::path& program, std::vector<std::string>
   ::posix_spawnattr_destroy(&attributes);
   ::posix_spawn_file_actions_destroy(&actions);
   if (error != 0) throw system_failure("cannot start " + quote(program.native()), error);
+  close_on_fork(socket_.get(), true);
 }
 
 LaunchedWorker::~LaunchedWorker() {
+  if (forked()) {
+    socket_.release();
+    return;
+  }
+  close_on_fork(socket_.get(), false);
   ask_to_stop();
   reap();
 }

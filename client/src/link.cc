@@ -43,24 +43,65 @@ Lane& Link::lane_for(const Issue& issue, ChainOwner& owner) {
   return issue.order == Issue::Order::kOnChain ? lanes[issue.device] : lanes_.unchained();
 }
 
+Lane& Link::await_credit(std::unique_lock<std::mutex>& lock, const Issue& issue,
+                         ChainOwner& owner) {
+  Lane& lane = lane_for(issue, owner);
+  const bool in_scope = issue.order != Issue::Order::kOutside;
+  while (!may_issue(lane)) [[unlikely]] {
+    if (in_scope) owner.time_left_us(context_->failures);
+    send(true);
+    lock.unlock();
+    wait_until([&](Duration timeout) {
+      const auto end = [&] { return in_scope ? owner.end() : Time::max(); };
+      std::unique_lock own(mutex_);
+      return changed_.wait_until(own, std::min(Time::clock::now() + timeout, end()),
+                                 [&] { return may_issue(lane) || Time::clock::now() >= end(); });
+    });
+    lock.lock();
+  }
+  return lane;
+}
+
 void Link::issue(Issue& issue) {
   refuse_if_forked();
   ChainOwner& owner = ChainOwner::current();
   std::unique_lock lock(mutex_);
-  Lane& lane = lane_for(issue, owner);
-  if (!lanes_.has_credit(lane) && ended_.ok()) [[unlikely]] {
-    send(true);
-    wait_until(lock, changed_, [&] { return lanes_.has_credit(lane) || !ended_.ok(); });
+  Status ended = append(issue, await_credit(lock, issue, owner), owner);
+  lock.unlock();
+  if (!ended.ok() && issue.reply) issue.reply({std::move(ended)});
+}
+
+void Link::issue_together(Link& a, Issue& first, Link& b, Issue& second,
+                          absl::FunctionRef<void()> between) {
+  if (&a == &b) {
+    a.issue(first);
+    between();
+    return b.issue(second);
   }
+  refuse_if_forked();
+  ChainOwner& owner = ChainOwner::current();
+  const auto await = [&](Link& link, const Issue& issue) -> Lane& {
+    std::unique_lock lock(link.mutex_);
+    return link.await_credit(lock, issue, owner);
+  };
+  while (true) {
+    Lane& a_lane = await(a, first);
+    Lane& b_lane = await(b, second);
+    const std::scoped_lock both(a.mutex_, b.mutex_);
+    if (!a.may_issue(a_lane) || !b.may_issue(b_lane)) continue;
+    static_cast<void>(a.append(first, a_lane, owner));
+    between();
+    static_cast<void>(b.append(second, b_lane, owner));
+    return;
+  }
+}
+
+Status Link::append(Issue& issue, Lane& lane, ChainOwner& owner) {
   const std::uint64_t scope = issue.order == Issue::Order::kOutside ? 0 : owner.scope();
   const std::uint64_t timeout_us = scope == 0 ? 0 : owner.time_left_us(context_->failures);
-
   if (!ended_.ok()) [[unlikely]] {
     for (TensorState* const output : issue.outputs) output->id = ++last_id_;
-    Answer answer{ended_};
-    lock.unlock();
-    if (issue.reply) issue.reply(std::move(answer));
-    return;
+    return ended_;
   }
 
   // A full batch waits for this moment, so that the frees after its last op still fold into it.
@@ -74,6 +115,7 @@ void Link::issue(Issue& issue) {
   if (lane.tail == 0) op.set_timeout_us(timeout_us);
   encode(issue, lane, op);
   send(issue.urgent);
+  return {};
 }
 
 void Link::encode(Issue& issue, Lane& lane, v1::Op& op) {
@@ -165,6 +207,7 @@ void Link::cancel(std::uint64_t scope) {
   const std::lock_guard lock(mutex_);
   if (!ended_.ok()) return;
   batcher_.add_cancel(scope);
+  changed_.notify_all();
   send(true);
 }
 

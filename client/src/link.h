@@ -12,8 +12,8 @@
 #include <condition_variable>
 #include <functional>
 #include <mutex>
-#include <set>
 
+#include <absl/functional/function_ref.h>
 #include "client/src/batcher.h"
 #include "client/src/context.h"
 #include "client/src/issue.h"
@@ -57,6 +57,12 @@ class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
 
   // Gives the outputs their ids. It waits for credit, and throws if the caller's scope has ended.
   void issue(Issue& issue);
+  // The same for two ops, with no other op of either session between them. `between` completes the
+  // second once the first has its ids. Ops wait for the memory of earlier transfers only, and this
+  // is what gives a transfer's two ends one place in the order of all sessions. A link that has
+  // ended drops its op's reply.
+  static void issue_together(Link& a, Issue& first, Link& b, Issue& second,
+                             absl::FunctionRef<void()> between);
   void free(TensorState& tensor);
   void describe(TensorState& tensor, TensorSpec spec);
   void cancel(std::uint64_t scope);
@@ -77,10 +83,11 @@ class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
     std::size_t end = 0;
     std::function<void(std::span<const std::byte>)> receive;
     std::function<void(const Status&)> done;
+    std::uint64_t scope = 0;
   };
   void download(Download download);
-  // For those that have begun.
-  void wait_for_downloads();
+  // Data on its way out of the session: to the client, or to another worker.
+  Outstanding& transfers() { return transfers_; }
 
  private:
   using Stream = grpc::ClientAsyncReaderWriter<grpc::ByteBuffer, v1::Report>;
@@ -90,13 +97,17 @@ class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
 
   // These need the mutex.
   Lane& lane_for(const Issue& issue, ChainOwner& owner);
+  bool may_issue(const Lane& lane) const { return lanes_.has_credit(lane) || !ended_.ok(); }
+  Lane& await_credit(std::unique_lock<std::mutex>& lock, const Issue& issue, ChainOwner& owner);
+  // If the link has ended, it returns why, and the reply is for the caller to make.
+  Status append(Issue& issue, Lane& lane, ChainOwner& owner);
   void encode(Issue& issue, Lane& lane, v1::Op& op);
   void send(bool now);
   void write();
 
   // These run on the loop.
   wire::Detached keep_connected();
-  wire::Detached run_download(Download download, std::uint64_t number);
+  wire::Detached run_download(Download download, Outstanding::Claim claim);
   wire::Step& pause(wire::Step& step, Timer& timer, Duration time);
   void take(v1::Report& report);
   void complete(bool ok) override;
@@ -112,6 +123,7 @@ class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
   const std::string address_;
   const v1::OpenSessionResponse session_;
   std::atomic<std::size_t> inline_bytes_ = 0;
+  Outstanding transfers_;
 
   mutable std::mutex mutex_;
   // Credits have come back, a task on the loop has finished, or the link has ended.
@@ -129,9 +141,7 @@ class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
   int idle_ticks_ = 0;
   std::uint64_t sealed_at_tick_ = 0;
   bool connecting_ = true;
-  // Numbered in order.
-  std::set<std::uint64_t> downloads_;
-  std::uint64_t last_download_ = 0;
+  std::size_t downloads_ = 0;
 
   // The loop's own.
   std::optional<wire::Connection> connection_;

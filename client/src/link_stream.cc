@@ -1,7 +1,6 @@
 // A Link on the I/O thread: its stream, its heartbeat, its downloads and its end.
 #include <grpcpp/generic/generic_stub.h>
 
-#include "client/src/caller.h"
 #include "client/src/link.h"
 #include "opchain/v1/worker.grpc.pb.h"
 #include "proto/channel.h"
@@ -187,7 +186,7 @@ void Link::end(const Status& reason) {
 void Link::stop(const Status& reason) {
   loop_.post([self = shared_from_this(), reason] { self->end(reason); });
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [this] { return !connecting_ && downloads_.empty(); });
+  changed_.wait(lock, [this] { return !connecting_ && downloads_ == 0; });
 }
 
 void Link::supersede(const Link& successor) {
@@ -225,19 +224,13 @@ void Link::download(Download download) {
     lock.unlock();
     return download.done(reason);
   }
-  downloads_.insert(++last_download_);
+  ++downloads_;
+  Outstanding::Claim claim = transfers_.begin(download.scope);
   loop_.post([self = shared_from_this(), shared = std::make_shared<Download>(std::move(download)),
-              number = last_download_] { self->run_download(std::move(*shared), number); });
+              claim = std::move(claim)] { self->run_download(std::move(*shared), claim); });
 }
 
-void Link::wait_for_downloads() {
-  std::unique_lock lock(mutex_);
-  wait_until(lock, changed_, [this, last = last_download_] {
-    return downloads_.empty() || *downloads_.begin() > last;
-  });
-}
-
-wire::Detached Link::run_download(Download download, std::uint64_t number) {
+wire::Detached Link::run_download(Download download, Outstanding::Claim claim) {
   const std::shared_ptr<Link> alive = shared_from_this();
   v1::FetchRequest request;
   request.set_session(session_.session());
@@ -289,8 +282,9 @@ wire::Detached Link::run_download(Download download, std::uint64_t number) {
   // First, so that whatever the program does next finds the memory free.
   download.source = nullptr;
   download.done(status);
+  claim.reset();
   const std::lock_guard lock(mutex_);
-  downloads_.erase(number);
+  --downloads_;
   changed_.notify_all();
 }
 

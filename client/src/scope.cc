@@ -26,7 +26,8 @@ void Scope::sync() const {
   barriers.reserve(links.size());
   for (const auto& link : links) barriers.push_back(detail::sync(*link, owner_->scope()));
   for (const Future<void>& barrier : barriers) barrier.wait();
-  for (const auto& link : links) link->context()->wait_for_saves();
+  for (const auto& link : links) link->transfers().wait(owner_->scope());
+  for (const auto& link : links) link->context()->saves.wait(owner_->scope());
   for (const auto& link : links) link->context()->failures.take(owner_->scope()).throw_if_failed();
   // A worker that was lost took the scope's ops with it.
   for (const Future<void>& barrier : barriers) barrier.get();

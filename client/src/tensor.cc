@@ -3,6 +3,8 @@
 
 #include "client/src/apply.h"
 #include "client/src/caller.h"
+#include "client/src/chain_owner.h"
+#include "client/src/fork.h"
 #include "client/src/link.h"
 #include "core/system/secrets.h"
 
@@ -67,30 +69,33 @@ Tensor detail::upload(const TensorView& source, const Device& device) {
 
 Tensor Tensor::to_device(const Device& target) const {
   if (target == device()) return *this;
+  detail::refuse_if_forked();
   detail::Link& source = *state_->link;
   const v1::OpenSessionResponse& session = source.session();
 
   const auto held = std::make_shared<TensorState>(state_->link, state_->device);
   TensorState* const input = state_.get();
   TensorState* const exported = held.get();
-  detail::submit(source, {.name = "export",
-                          .device = state_->device,
-                          .inputs = {&input, 1},
-                          .outputs = {&exported, 1}});
+  detail::Issue lend{
+      .name = "export", .device = state_->device, .inputs = {&input, 1}, .outputs = {&exported, 1}};
 
   const std::shared_ptr<TensorState> moved = Access::new_state(target);
   if (const TensorSpec* const spec = state_->known_spec()) moved->describe(*spec);
   TensorState* const output = moved.get();
-  const Attributes attributes{
-      .peer = Peer{session.advertise().empty() ? source.address() : session.advertise(),
-                   {session.number(), held->id, ticket_proof(session.session(), held->id),
-                    session.incarnation()}}};
-  // The export is freed when the import has ended, however it does.
-  detail::submit(*moved->link, {.name = "import",
-                                .device = moved->device,
-                                .outputs = {&output, 1},
-                                .attributes = &attributes,
-                                .reply = [held](const detail::Answer& /*answer*/) {}});
+  Attributes attributes;
+  // The export is freed, and the source may go, when the import has ended, however it does.
+  const auto claim = source.transfers().begin(detail::ChainOwner::current().scope());
+  detail::Issue take{.name = "import",
+                     .device = moved->device,
+                     .outputs = {&output, 1},
+                     .attributes = &attributes,
+                     .reply = [held, claim](const detail::Answer& /*answer*/) {}};
+
+  detail::Link::issue_together(source, lend, *moved->link, take, [&] {
+    attributes.peer = Peer{session.advertise().empty() ? source.address() : session.advertise(),
+                           {session.number(), held->id, ticket_proof(session.session(), held->id),
+                            session.incarnation()}};
+  });
   return Access::tensor(moved);
 }
 

@@ -105,7 +105,7 @@ class Reader final : public TensorReader {
         select(shape, column_major ? column_major_strides(shape) : dense_strides(shape), index);
     if (selection.ok()) return selection;
     const Status error = selection.status();
-    return failure(error.code(), "cannot load {}: {}{}", file_.label(),
+    return failure(error.code(), error.details().cause, "cannot load {}: {}{}", file_.label(),
                    info.name.empty() ? "" : fmt::format("tensor {}: ", quote(info.name)),
                    error.message());
   }

@@ -50,8 +50,19 @@ Result<CommandLine> parse_command_line(int argc, const char* const* argv) {
     if (!setting.only_in_file()) options.emplace_back(&setting, add_flag(app, setting));
   }
 
+  // CLI11 wants them last first, and would take the argument after `--flag=` as its value.
+  std::vector<std::string> arguments;
+  for (int n = argc - 1; n > 0; --n) {
+    std::string argument = argv[n];
+    if (argument.starts_with("--") && argument.find('=') == argument.size() - 1) {
+      arguments.emplace_back();
+      argument.pop_back();
+    }
+    arguments.push_back(std::move(argument));
+  }
+
   try {
-    app.parse(argc, argv);
+    app.parse(arguments);
   } catch (const CLI::CallForHelp&) {
     line.answer = app.help();
     return line;

@@ -58,9 +58,9 @@ Status Session::check_room(const OpRequest& request, const Chain* chain) const {
       Limits::kMaxOperands) {
     return over_limit("call", Limits::kMaxOperands, "inputs, and as many outputs");
   }
-  if (queued_ops_ >= limits.session_ops)
+  if (request.credited && credited_ops_ >= limits.session_ops)
     return over_limit("session", limits.session_ops, "queued ops");
-  if (queued_bytes_ >= limits.session_bytes) {
+  if (request.credited && queued_bytes_ >= limits.session_bytes) {
     return over_limit("session", limits.session_bytes, "queued bytes");
   }
   if (chain == nullptr) {
@@ -116,6 +116,7 @@ Status Session::submit(OpRequest request) {
   op.device = request.device;
   op.origin = request.origin;
   op.reported = request.reported;
+  op.credited = request.credited;
   if (Status defect = classify(request, op); !defect.ok()) {
     op.ensure_extras().defect = std::move(defect);
   }
@@ -130,6 +131,7 @@ Status Session::submit(OpRequest request) {
 
   chains_.append(chain, op, request, heard_);
   ++queued_ops_;
+  credited_ops_ += op.credited;
   queued_bytes_ += op.credit_bytes;
   watch_placeholders();
   return {};

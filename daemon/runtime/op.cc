@@ -50,7 +50,7 @@ Status blame(const Op& op, const Status& cause) {
       .worker = at_fault.empty() ? worker.name() : at_fault,
       .id = timed_out ? deadline_failure_id(op.chain->scope) : worker.next_failure_id(),
       .cause = cause.details().cause,
-      .origin = op.origin,
+      .origin = cause.details().origin != 0 ? cause.details().origin : op.origin,
   });
 }
 

@@ -132,6 +132,7 @@ struct Op : Waiter {
   // Whether it may yet lead a fused run, and whether it has been part of one.
   enum class Fusing : std::uint8_t { kOpen, kAlone, kDone } fusion = Fusing::kOpen;
   bool reported = false;
+  bool credited = true;
   bool posted = false;
   std::atomic<bool> abandoned = false;
 

@@ -65,8 +65,13 @@ std::optional<Status> Session::clearance(Op& op) {
   }
   if (guarded) {
     if (const Status earlier = chain.failures.unseen(op.ensure_extras()); !earlier.ok()) {
-      return failure(ErrorCode::kSkipped, "skipped, because an earlier op of its chain failed: {}",
-                     earlier.message());
+      return Status(ErrorDetails{
+          .code = ErrorCode::kSkipped,
+          .message =
+              "skipped, because an earlier op of its chain failed, which no fetch or sync had "
+              "reported: " +
+              earlier.message(),
+          .origin = earlier.details().origin});
     }
   }
   return Status();
@@ -104,6 +109,7 @@ void Session::finish(Op& op, Status status) {
   if (op.reported && !closed()) listener_->on_credit(op.chain->name, op.credit_bytes);
   chains_.remove(op);
   --queued_ops_;
+  credited_ops_ -= op.credited;
   queued_bytes_ -= op.credit_bytes;
   ++worker_.counters().ended_ops;
 

@@ -83,6 +83,8 @@ class Session {
   ObjectTable objects_;
   ChainTable chains_;
   std::size_t queued_ops_ = 0;
+  // Those of them that count against the client's credits.
+  std::size_t credited_ops_ = 0;
   std::size_t queued_bytes_ = 0;
 
   const Time opened_;

@@ -82,6 +82,12 @@ void summarize_as(const TensorView& tensor, const std::atomic<bool>& abandoned,
   for (std::size_t axis = 0; axis < distinct.shape.size(); ++axis) {
     if (distinct.strides[axis] == 0) distinct.shape[axis] = 1;
   }
+  // A window that overlaps itself can be as vast, and gets no statistics then.
+  std::int64_t reach = 1;
+  for (std::size_t axis = 0; axis < distinct.shape.size(); ++axis) {
+    reach += std::abs(distinct.strides[axis]) * (distinct.shape[axis] - 1);
+  }
+  if (distinct.size() / kBlockElements > reach) return;
   const auto repeats = static_cast<std::uint64_t>(tensor.size() / distinct.size());
 
   Moments moments;

@@ -154,7 +154,10 @@ wire::Detached fetch(std::unique_ptr<FetchCall> call) {
   Outcome outcome;
   if (status.ok()) {
     Session& session = *(*endpoint)->session();
-    OpRequest hold{.name = "export", .inputs = {&id, 1}, .extras = std::make_unique<OpExtras>()};
+    OpRequest hold{.name = "export",
+                   .inputs = {&id, 1},
+                   .credited = false,
+                   .extras = std::make_unique<OpExtras>()};
     status = submit_and_follow(*call, session, std::move(hold), outcome);
     if (Object* const object = session.objects().find(id); object && request.has_ticket()) {
       object->ticket_spent = true;

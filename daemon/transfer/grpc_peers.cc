@@ -122,7 +122,9 @@ wire::Detached GrpcPeers::run(std::shared_ptr<Transfer> transfer, Peer peer) {
     const Status cause = ending.ok() ? invalid("it sent too few bytes")
                                      : wire::call_status(ending, transfer->context, peer.address);
     const char* const hint =
-        transfer->spec ? "" : "; if other workers reach it at another address, set its `advertise`";
+        transfer->spec || cause.details().id != 0
+            ? ""
+            : "; if other workers reach it at another address, set its `advertise`";
     status = Status(ErrorDetails{cause.code(),
                                  fmt::format("the transfer failed: {}{}", cause.message(), hint),
                                  "", peer.address});

@@ -99,3 +99,10 @@ TEST_CASE("an idle client keeps its session for many leases") {
   CHECK_FALSE(eventually([&] { return !test.devices[0].alive(); }, 3s));
   CHECK(ints(x) == Ints{0, 1});
 }
+
+TEST_CASE("removing a worker waits for the tensors that are moving off it") {
+  const TestCluster test(2);
+  const oc::Tensor moved = mebibytes(64, test.devices[0]).to_device(test.devices[1]);
+  test.cluster.remove(test.devices[0].address());
+  CHECK(oc::sum(moved).item<std::uint64_t>() == 64 * kMiB);
+}

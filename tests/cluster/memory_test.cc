@@ -198,3 +198,55 @@ TEST_CASE("a chain that is out of credits holds up only its own thread") {
   thread.join();
   CHECK(ending == ErrorCode::kCancelled);
 }
+
+TEST_CASE("a session that has spent all its credits can still be fetched from") {
+  const TestCluster test(2, {.yaml = "limits: {session_bytes: 1MiB}"});
+  const oc::Device &a = test.devices[0], &b = test.devices[1];
+  const oc::Tensor x = mebibytes(1, a);
+  test.cluster.sync();
+  // The import starts only when the source's window is full.
+  const oc::Scope gate;
+  const oc::Tensor held = gate.run([&] { return slow_op(b, 1h); }) + 1;
+  const oc::Scope late;
+  const oc::Tensor moved = x.to_device(b);
+  std::optional<ErrorCode> ending;
+  std::jthread filler([&] {
+    try {
+      late.run([&] {
+        const oc::Tensor never = slow_op(a, 1h);
+        while (true) oc::asarray(std::vector<std::uint8_t>(kMiB / 4), a);
+      });
+    } catch (const oc::Error& error) {
+      ending = error.code();
+    }
+  });
+  REQUIRE(eventually([&] {
+    return test.workers[0]->usage().queued_ops >= 5 && test.workers[0]->usage().ended_ops >= 5;
+  }));
+  gate.cancel();
+  CHECK(eventually([&] { return test.workers[1]->usage().queued_ops == 0; }));
+  late.cancel();
+  filler.join();
+  CHECK(ending == ErrorCode::kCancelled);
+  CHECK(oc::sum(moved).item<std::uint64_t>() == kMiB);
+}
+
+TEST_CASE("a transfer that waits for credit can't close a cycle of waits for memory") {
+  const TestCluster test(2, {.flags = {"--memory-limit=64MiB"}, .yaml = "limits: {chain_ops: 8}"});
+  const oc::Device &a = test.devices[0], &b = test.devices[1];
+  const oc::Tensor on_a = mebibytes(40, a);
+  const oc::Tensor on_b = mebibytes(40, b);
+  const oc::Scope gate;
+  const oc::Tensor never = gate.run([&] { return slow_op(b, 1h); });
+  oc::Tensor moved;
+  std::jthread mover([&] {
+    for (int op = 0; op < 8; ++op) static_cast<void>(never + 1);
+    moved = on_a.to_device(b);
+  });
+  REQUIRE(eventually([&] { return test.workers[1]->usage().queued_ops >= 9; }));
+  const oc::Tensor total = oc::sum(mebibytes(40, a)).to_device(b);
+  gate.cancel();
+  mover.join();
+  CHECK(error_of([&] { total.fetch().get(); }).code() == ErrorCode::kOutOfMemory);
+  CHECK(error_of([&] { oc::sum(moved).fetch().get(); }).code() == ErrorCode::kOutOfMemory);
+}

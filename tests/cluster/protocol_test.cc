@@ -108,6 +108,29 @@ TEST_CASE("ids that are never defined are unknown, and those that were are freed
   CHECK(worker.usage().chains == 0);
 }
 
+TEST_CASE("a short upload fails in time, also if its own chain waits for it", "[R12]") {
+  const WorkerProcess worker({.yaml = "limits: {placeholder_timeout: 200ms}"});
+  RawSession session(worker);
+  REQUIRE(session.open().ok());
+  REQUIRE(session
+              .execute("name: 'upload' attributes { dtype: INT8 shape: 4 } data: 'ab' outputs: 1 "
+                       "out_chain: 2")
+              .ok());
+  CHECK(code_of(session.execute("name: 'negative' inputs: 1 outputs: 3 in_chain: 2 reply: 1")) ==
+        ErrorCode::kUnknown);
+}
+
+TEST_CASE("an object can be freed while an op waits for its shape") {
+  const WorkerProcess worker;
+  RawSession session(worker);
+  REQUIRE(session.open().ok());
+  REQUIRE(session.execute("name: 'negative' inputs: 1 outputs: 2").ok());
+  REQUIRE(session.execute("name: 'describe' inputs: 2").ok());
+  REQUIRE(session.free(2).ok());
+  REQUIRE(session.execute(kSevens + "outputs: 1").ok());
+  CHECK(session.execute("name: 'sync' reply: 1").ok());
+}
+
 TEST_CASE("a batch that is sent again runs once, and a gap ends the session") {
   const WorkerProcess worker;
   RawSession session(worker);

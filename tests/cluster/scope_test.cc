@@ -2,6 +2,7 @@
 #include <future>
 #include <thread>
 
+#include "core/status.h"
 #include "tests/cluster/cluster_test.h"
 
 namespace {
@@ -149,4 +150,39 @@ TEST_CASE("coroutines await futures without a thread each") {
   for (std::int64_t from = 0; from < 50; ++from)
     CHECK(answers[from].get() == (from == 0 ? -1 : from + 20));
   CHECK(eventually([&] { return test.workers[0]->usage().chains == 0; }));
+}
+
+TEST_CASE("a scope's sync waits for its own fetches, and for nobody else's saves") {
+  const TestCluster test(1);
+  const Scratch folder;
+  const oc::Scope other;
+  other.run([&] { return oc::save_async(folder / "x.npy", slow_op(test.devices[0], 1h)); });
+
+  const oc::Scope own;
+  const auto fetched = own.run([&] { return mebibytes(64, test.devices[0]).fetch(); });
+  own.sync();
+  CHECK(fetched.ready());
+  other.cancel();
+}
+
+TEST_CASE("a scope's deadline ends its wait for credit that another scope holds") {
+  const TestCluster test(1, {.yaml = "limits: {session_ops: 64}"});
+  const oc::Device& d = test.devices[0];
+  const oc::Scope hog(1h);
+  std::jthread filler([&] {
+    try {
+      hog.run([&] {
+        for (const oc::Tensor never = slow_op(d, 1h); true;) static_cast<void>(never + 1);
+      });
+    } catch (const oc::Error& error) {
+      oc::check_invariant(error.code() == ErrorCode::kCancelled, "only its cancellation ends it");
+    }
+  });
+  REQUIRE(eventually([&] { return test.workers[0]->usage().queued_ops >= 60; }));
+  const oc::Scope brief(100ms);
+  const auto flood = [&] {
+    while (true) oc::arange(1, d);
+  };
+  CHECK(error_of([&] { brief.run(flood); }).code() == ErrorCode::kDeadlineExceeded);
+  hog.cancel();
 }

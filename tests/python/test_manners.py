@@ -113,6 +113,11 @@ def test_a_failure_within_the_package_points_to_its_caller(cluster):
         (IndexError, lambda: oc.ones(3)[3], "index 3"),
         (IndexError, lambda: oc.sum(oc.ones(3), axis=1), "axis 1"),
         (IndexError, lambda: oc.take(oc.ones(3), oc.asarray([7])).item(), "index 7"),
+        (TypeError, lambda: oc.ones(1, "flaot32"), "flaot32"),
+        (TypeError, lambda: oc.ones(1, device="cpu"), "cluster.devices"),
+        (TypeError, lambda: oc.asarray(1, device="cpu"), "cluster.devices"),
+        (TypeError, lambda: oc.save(oc.ones(1), "x.npy"), "path first"),
+        (OverflowError, lambda: oc.asarray(2**70), "out of range"),
         (OverflowError, lambda: oc.ones(1, oc.int8) + 300, "300"),
         (MemoryError, lambda: oc.ones(2**50)[0].item(), "wanted 8 PiB"),
         (FileNotFoundError, lambda: oc.load("absent.npy"), "absent.npy"),
@@ -190,7 +195,7 @@ def test_an_upload_is_a_copy_of_any_layout():
         x = oc.asarray(source)
         source[...] = 0
         np.testing.assert_array_equal(x, expected)
-    assert oc.asarray(memoryview(b"ab")).tolist() == [97, 98]
+    assert oc.asarray(b"ab").tolist() == [97, 98]
 
 
 def test_a_fetch_fills_an_array_that_the_caller_may_drop():

@@ -166,3 +166,27 @@ def test_a_killed_worker_fails_what_waits_for_it():
     with started(command(source)) as process:
         os.kill(int(read_line(process)), signal.SIGKILL)
         assert read_line(process) == "WorkerLostError worker_lost local-0 False"
+
+
+def test_an_abandoned_cluster_reports_nothing():
+    source = """
+        cluster = oc.launch(1)
+        bad = 1 // oc.arange(2)
+        oc.ones(1).item()
+        cluster.abandon()
+        del cluster
+    """
+    assert output(source) == ""
+
+
+def test_a_forked_child_does_not_keep_its_dead_parents_worker_alive():
+    source = """
+        oc.launch(1)
+        print(*children())
+        if os.fork() == 0:
+            sys.stdin.read()
+        os._exit(0)
+    """
+    with started(command(source), stdin=subprocess.PIPE) as process:
+        worker = int(read_line(process))
+        eventually(lambda: not is_running(worker))

@@ -55,7 +55,7 @@ class Cluster {
 
   // Opens a session on one more worker, or on a lost one again, and returns its devices. Waits.
   std::vector<Device> add(const std::string& address) const;
-  // Waits for that worker's ops, then closes its session.
+  // Waits for that worker's ops and for the transfers from it, then closes its session.
   void remove(const std::string& address) const;
 
   // The tensor that the first worker to know `name` has published. Waits.

@@ -12,7 +12,7 @@ from typing import Self
 
 from . import _core
 from ._core import Device, Tensor
-from ._errors import Error, InvalidArgumentError, WorkerLostError
+from ._errors import DTypeError, Error, InvalidArgumentError, WorkerLostError
 from ._types import PathLike
 
 # In the order of their opening. A cluster stays open until it is closed or the program exits.
@@ -87,7 +87,9 @@ class Cluster:
 
 
 def _bytes(size: int | str | None) -> int:
-    return 0 if size is None else _core._parse_bytes(str(size))
+    return (
+        0 if size is None else _core._parse_bytes(size if isinstance(size, str) else str(int(size)))
+    )
 
 
 def _session(
@@ -97,6 +99,8 @@ def _session(
     timeout: float,
     memory_quota: int | str | None,
 ) -> _core._SessionOptions:
+    if not 0.1 <= lease <= 86_400:
+        raise InvalidArgumentError(f"a lease lasts 0.1 to 86400 seconds, not {lease}")
     name = job_name or (os.path.basename(sys.argv[0]) if sys.argv else "") or "python"
     name = name.encode(errors="backslashreplace").decode()
     return _core._SessionOptions(token_file, name, lease, timeout, _bytes(memory_quota))
@@ -179,6 +183,14 @@ def default_device() -> Device:
     error = WorkerLostError("the cluster has no worker left")
     error.code = "worker_lost"
     raise error
+
+
+def as_device(given: object) -> Device:
+    if given is None:
+        return default_device()
+    if not isinstance(given, Device):
+        raise DTypeError(f"{given!r} is not a device; take one from cluster.devices or x.device")
+    return given
 
 
 def _renew_lock() -> None:

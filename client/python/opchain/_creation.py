@@ -5,10 +5,10 @@ from typing import Any, Literal
 import numpy as np
 
 from . import _core
-from ._cluster import default_device
+from ._cluster import as_device
 from ._core import Device, Tensor
 from ._dtypes import as_dtype
-from ._errors import DTypeError, InvalidArgumentError
+from ._errors import DTypeError, InvalidArgumentError, ScalarOverflowError
 from ._types import DTypeLike, TensorLike
 
 _DLPACK_HOST = (1, 0)
@@ -23,7 +23,10 @@ def _upload(source: Any, dtype: _core.DType | None, device: Device) -> Tensor:
     # Python's numbers go straight to their dtype, so that one that doesn't fit is an error.
     is_plain = isinstance(source, int | float | list | tuple | range)
     direct = is_plain and dtype is not None and dtype is not _core.bfloat16
+    source = memoryview(source) if isinstance(source, bytes) else source
     array = np.asarray(source, dtype=str(dtype) if direct else None)
+    if array.dtype == object and all(isinstance(each, int) for each in array.flat):
+        raise ScalarOverflowError("an integer is out of range for every integer dtype")
     if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
         raise DTypeError(f"opchain has no dtype for elements that NumPy reads as {array.dtype}")
     is_bfloat16 = as_dtype(array.dtype) is _core.bfloat16
@@ -47,14 +50,14 @@ def asarray(
     """
     if isinstance(obj, Tensor):
         result = obj if dtype is None else astype(obj, dtype, copy=False)
-        result = result if device is None else result.to_device(device)
+        result = result if device is None else result.to_device(as_device(device))
         if copy is False and result is not obj:
             raise InvalidArgumentError("asarray: another dtype or device needs a copy")
         return _core.positive(obj) if copy and result is obj else result
     if copy is False:
         raise InvalidArgumentError("asarray: a tensor is on a worker, so it needs a copy")
     wanted = None if dtype is None else as_dtype(dtype)
-    result = _upload(obj, wanted, device or default_device())
+    result = _upload(obj, wanted, as_device(device))
     return result if wanted is None else astype(result, wanted, copy=False)
 
 
@@ -72,7 +75,7 @@ def astype(
 ) -> Tensor:
     """The values in another dtype. Integers wrap, and floats saturate when they become integers."""
     result = x if not copy and x.dtype is as_dtype(dtype) else _core._convert(x, as_dtype(dtype))
-    return result if device is None else result.to_device(device)
+    return result if device is None else result.to_device(as_device(device))
 
 
 def pickled(x: Tensor) -> tuple[Any, ...]:

@@ -30,7 +30,10 @@ def as_dtype(given: Any) -> DType:
         return given
     if not isinstance(given, str | type | np.dtype):
         raise DTypeError(f"{given!r} is not a dtype")
-    name = given if isinstance(given, str) and given in BY_NAME else np.dtype(given).name
+    try:
+        name = given if isinstance(given, str) and given in BY_NAME else np.dtype(given).name
+    except TypeError:
+        name = repr(given)
     if name not in BY_NAME:
         raise DTypeError(f"opchain has no dtype {name}")
     return BY_NAME[name]

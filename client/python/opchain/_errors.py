@@ -52,6 +52,10 @@ class DeadlineExceededError(Error, TimeoutError):
     """The op's scope ran out of time, or a worker didn't answer in time."""
 
 
+class SkippedError(Error):
+    """A save or a publication followed a failure that nothing had raised. `sync` raises that."""
+
+
 class NotFoundError(Error, FileNotFoundError, LookupError):
     """There is no such file, tensor in a file, or published name."""
 
@@ -76,6 +80,7 @@ _BY_CODE: dict[str, type[Error]] = {
     "out_of_memory": OutOfMemoryError,
     "cancelled": CancelledError,
     "deadline_exceeded": DeadlineExceededError,
+    "skipped": SkippedError,
     "not_found": NotFoundError,
     "permission_denied": PermissionDeniedError,
     "io": FileError,

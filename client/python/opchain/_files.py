@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from . import _core
-from ._cluster import default_device
+from ._cluster import as_device
 from ._core import Device, DType, Future
+from ._errors import DTypeError
 from ._types import PathLike, Saved
 
 
@@ -39,7 +40,7 @@ def load(
     `names` chooses among a safetensors file's tensors, and one name gives that tensor itself. With
     a basic `index`, such as `numpy.s_[100:200]`, only that part of each is read.
     """
-    return _load(path, device or default_device(), False, names, index)
+    return _load(path, as_device(device), False, names, index)
 
 
 def load_on_worker(
@@ -54,6 +55,8 @@ def load_header(path: PathLike) -> dict[str, TensorInfo]:
 
 
 def start_saving(worker: Device | None, path: PathLike, tensors: Saved) -> Future[None]:
+    if not isinstance(path, str | os.PathLike):
+        raise DTypeError(f"save takes the path first, not a {type(path).__name__}")
     return _core._write(worker, path, tensors if isinstance(tensors, Mapping) else {"": tensors})
 
 

@@ -1,4 +1,4 @@
-"""What the package's functions accept."""
+"""What the package's functions take and give."""
 
 import os
 from collections.abc import Mapping
@@ -10,5 +10,6 @@ from . import _core
 
 TensorLike: TypeAlias = _core.Tensor | npt.ArrayLike
 DTypeLike: TypeAlias = _core.DType | npt.DTypeLike
+NDArray: TypeAlias = npt.NDArray[Any]
 PathLike: TypeAlias = str | os.PathLike[Any]
 Saved: TypeAlias = _core.Tensor | Mapping[str, _core.Tensor]

@@ -37,6 +37,14 @@ struct TensorLike {
 struct TensorObject {
   nb::object object;
 };
+// Arguments that may be None. They are converted within the call, where an error can name the
+// fault.
+struct DTypeLike {
+  nb::handle object;
+};
+struct DeviceLike {
+  nb::handle object;
+};
 struct Integers {
   Shape values;
 };
@@ -97,14 +105,19 @@ struct type_caster<opchain::Axes> {
   }
 };
 
-template <>
-struct type_caster<opchain::python::TensorLike> {
-  NB_TYPE_CASTER(opchain::python::TensorLike, const_name("opchain._types.TensorLike"))
-  bool from_python(handle source, std::uint8_t, cleanup_list*) noexcept {
-    value.object = source;
-    return true;
+#define OPCHAIN_ANY_OBJECT(Type, name)                                      \
+  template <>                                                               \
+  struct type_caster<opchain::python::Type> {                               \
+    NB_TYPE_CASTER(opchain::python::Type, const_name(name))                 \
+    bool from_python(handle source, std::uint8_t, cleanup_list*) noexcept { \
+      value.object = source;                                                \
+      return true;                                                          \
+    }                                                                       \
   }
-};
+OPCHAIN_ANY_OBJECT(TensorLike, "opchain._types.TensorLike");
+OPCHAIN_ANY_OBJECT(DTypeLike, "opchain._types.DTypeLike");
+OPCHAIN_ANY_OBJECT(DeviceLike, "opchain._core.Device");
+#undef OPCHAIN_ANY_OBJECT
 
 template <>
 struct type_caster<opchain::python::TensorObject> {

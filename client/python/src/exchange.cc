@@ -131,12 +131,11 @@ void bind_exchange(nb::module_& module, nb::class_<Array>& tensor) {
   tensor
       .def("fetch", fetch, "out"_a = none,
            nb::sig("def fetch(self, out: typing.Any = None) -> "
-                   "Future[numpy.typing.NDArray[typing.Any]]"),
+                   "Future[opchain._types.NDArray]"),
            "Starts to copy the elements into a new NumPy array, or into `out`.")
       .def(
           "numpy", [](Array& self) { return to_numpy(fetch_now(self), true); },
-          nb::sig("def numpy(self) -> numpy.typing.NDArray[typing.Any]"),
-          "Waits for a copy of the elements.")
+          nb::sig("def numpy(self) -> opchain._types.NDArray"), "Waits for a copy of the elements.")
       .def("item", item, nb::sig("def item(self) -> typing.Any"), "Waits for the only element.")
       .def(
           "tolist",
@@ -149,7 +148,7 @@ void bind_exchange(nb::module_& module, nb::class_<Array>& tensor) {
           nb::sig("def tolist(self) -> typing.Any"), "Waits for the elements, as nested lists.")
       .def("__array__", as_numpy, "dtype"_a = none, "copy"_a = none,
            nb::sig("def __array__(self, dtype: typing.Any = None, copy: bool | None = None) -> "
-                   "numpy.typing.NDArray[typing.Any]"))
+                   "opchain._types.NDArray"))
       .def("__dlpack__", as_dlpack, nb::kw_only(), "stream"_a = none, "max_version"_a = none,
            "dl_device"_a = none, "copy"_a = none)
       .def("__dlpack_device__", [](Array&) { return std::pair(nb::device::cpu::value, 0); })
@@ -161,6 +160,13 @@ void bind_exchange(nb::module_& module, nb::class_<Array>& tensor) {
              }
              return static_cast<bool>(nb::bool_(item(self)));
            })
+      .def(
+          "__round__",
+          [](Array& self, nb::handle digits) {
+            return nb::builtins()["round"](item(self), digits);
+          },
+          "ndigits"_a = none,
+          nb::sig("def __round__(self, ndigits: int | None = None) -> typing.Any"))
       .def("__int__", [](Array& self) { return nb::int_(item(self)); })
       .def("__float__", [](Array& self) { return nb::float_(item(self)); })
       .def(

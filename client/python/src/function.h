@@ -59,9 +59,24 @@ struct Parameter<Shape> {
 
 template <>
 struct Parameter<Device> {
-  using Python = std::optional<Device>;
-  static void see(Call&, const Python&) {}
-  static Device convert(Call& call, const Python& value) { return value ? *value : call.device(); }
+  using Python = DeviceLike;
+  static void see(Call&, Python) {}
+  static Device convert(Call& call, Python value) {
+    if (value.object.is_none()) return call.device();
+    if (nb::isinstance<Device>(value.object)) return nb::cast<Device>(value.object);
+    return nb::cast<Device>(from_package("_cluster", "as_device")(value.object));
+  }
+};
+
+template <>
+struct Parameter<std::optional<DType>> {
+  using Python = DTypeLike;
+  static void see(Call&, Python) {}
+  static std::optional<DType> convert(Call&, Python value) {
+    if (value.object.is_none()) return std::nullopt;
+    if (const std::optional<DType> dtype = as_dtype(value.object)) return dtype;
+    return as_dtype(from_package("_dtypes", "as_dtype")(value.object));
+  }
 };
 
 using TensorTuple = nb::typed<nb::tuple, Array, nb::ellipsis>;

@@ -12,14 +12,22 @@ void reply_with_spec(Op& op, const TensorSpec& spec) {
   op.ensure_extras().outcome.specs.push_back(spec.info());
 }
 
-// Whether the client has freed an unfinished upload, as it does when it is interrupted, and no
-// append is left to finish it.
+bool has_queued_append(const Op& upload) {
+  return std::ranges::any_of(upload.chain->queue, [&](const Op& op) {
+    return op.type->run == run_append && std::ranges::count(op.inputs, upload.outputs[0]) > 0;
+  });
+}
+
+// Whether the client has freed an unfinished upload, as it does when it is interrupted.
 bool given_up(const Op& upload) {
-  const Ref<Object>& target = upload.outputs[0];
-  return upload.session.objects().find(target->id) == nullptr &&
-         std::ranges::none_of(upload.chain->queue, [&](const Op& op) {
-           return op.type->run == run_append && std::ranges::count(op.inputs, target) > 0;
-         });
+  return upload.session.objects().find(upload.outputs[0]->id) == nullptr &&
+         !has_queued_append(upload);
+}
+
+// An append behind an op that waits for an input doesn't count: that may be waiting for the upload.
+bool may_go_on(const Op& upload) {
+  return upload.session.interrupted() ||
+         (has_queued_append(upload) && upload.chain->queue.front().wait != Wait::kInput);
 }
 
 // Adds `data` to an upload's output.
@@ -63,7 +71,7 @@ Activity run_upload(Op& op) {
     if (given_up(op)) co_return failure(ErrorCode::kCancelled, "it was freed before it was whole");
     if (!op.is_linked()) op.outputs[0]->waiters.push_back(op);
     co_await op.until(Wait::kUpload, [&] { return !op.is_linked(); });
-    if (!over() && !timer.pending() && op.chain->queue.empty() && !op.session.interrupted()) {
+    if (!over() && !timer.pending() && !may_go_on(op)) {
       co_return failure(ErrorCode::kUnknown, "only {} of {} bytes arrived in time",
                         extras.received_bytes, spec.bytes());
     }
@@ -101,9 +109,9 @@ Activity run_fetch(Op& op) {
 Activity run_describe(Op& op) {
   Object& input = *op.inputs[0];
   const auto known = [&] { return input.described || input.resolved(); };
-  if (!known()) {
-    input.waiters.push_back(op);
-    co_await op.until(Wait::kInput, [&] { return known() || op.stopped(); });
+  while (!known() && !op.stopped()) {
+    if (!op.is_linked()) input.waiters.push_back(op);
+    co_await op.until(Wait::kInput, [&] { return !op.is_linked(); });
   }
   if (input.error.ok()) reply_with_spec(op, input.value.view);
   co_return input.error;

@@ -71,6 +71,7 @@ TEST_CASE_METHOD(Clean, "flags override variables which override the file") {
   CHECK(config.listen == std::vector<Address>{{"/b"}, {"/c"}});
   CHECK_FALSE(config.trusted_network);
   CHECK(config.data_dir.empty());
+  CHECK(config_of({"--data-dir=", "--threads=4"}).threads == 4);
   CHECK(config_of({"--listen", "unix:/d", "--listen", "unix:/e,f", "--data-dir=."}).listen ==
         std::vector<Address>{{"/d"}, {"/e,f"}});
 }
