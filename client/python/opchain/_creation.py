@@ -25,7 +25,7 @@ def _upload(source: Any, dtype: _core.DType | None, device: Device) -> Tensor:
     direct = is_plain and dtype is not None and dtype is not _core.bfloat16
     source = memoryview(source) if isinstance(source, bytes) else source
     array = np.asarray(source, dtype=str(dtype) if direct else None)
-    if array.dtype == object and all(isinstance(each, int) for each in array.flat):
+    if array.dtype.hasobject and all(isinstance(each, int) for each in array.flat):
         raise ScalarOverflowError("an integer is out of range for every integer dtype")
     if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
         raise DTypeError(f"opchain has no dtype for elements that NumPy reads as {array.dtype}")

@@ -25,13 +25,21 @@ _KINDS: dict[str, tuple[DType, ...]] = {
 }
 
 
+# NumPy takes microseconds to say a dtype's name.
+_BY_ALIAS: dict[Any, DType] = {
+    np.dtype(name): dtype for name, dtype in BY_NAME.items() if dtype is not _core.bfloat16
+} | BY_NAME
+
+
 def as_dtype(given: Any) -> DType:
     if isinstance(given, DType):
         return given
     if not isinstance(given, str | type | np.dtype):
         raise DTypeError(f"{given!r} is not a dtype")
+    if given in _BY_ALIAS:
+        return _BY_ALIAS[given]
     try:
-        name = given if isinstance(given, str) and given in BY_NAME else np.dtype(given).name
+        name = np.dtype(given).name
     except TypeError:
         name = repr(given)
     if name not in BY_NAME:

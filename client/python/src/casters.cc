@@ -1,5 +1,7 @@
 #include "client/python/src/casters.h"
 
+#include <absl/container/flat_hash_map.h>
+
 #include <array>
 
 #include "client/python/src/module.h"
@@ -30,7 +32,14 @@ std::optional<Scalar> as_integer(nb::handle object) {
 }  // namespace
 
 nb::object from_package(const char* module, const char* name) {
-  return nb::module_::import_((std::string("opchain.") + module).c_str()).attr(name);
+  // An import takes longer than an op. The GIL guards this, and the interpreter may end before it.
+  static auto* const found =
+      new absl::flat_hash_map<std::pair<const char*, const char*>, nb::handle>;
+  const std::pair key(module, name);
+  if (const auto known = found->find(key); known != found->end()) return nb::borrow(known->second);
+  nb::object object = nb::module_::import_((std::string("opchain.") + module).c_str()).attr(name);
+  found->emplace(key, object.inc_ref());
+  return object;
 }
 
 nb::handle dtype_object(DType dtype) { return dtype_objects()[static_cast<std::size_t>(dtype)]; }

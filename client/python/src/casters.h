@@ -26,7 +26,7 @@ std::optional<Scalar> as_scalar(nb::handle object) noexcept;
 // One integer, or a sequence of them.
 std::optional<Shape> as_integers(nb::handle object) noexcept;
 
-// An attribute of one of the package's Python modules.
+// An attribute of one of the package's Python modules. Both names are literals.
 nb::object from_package(const char* module, const char* name);
 
 // An argument that Call::tensor() will convert.
