@@ -171,7 +171,7 @@ TEST_CASE("freed memory is pooled, and goes back to the system when idle") {
   x = {};
   CHECK(eventually([&] { return worker.usage().pooled_bytes >= 128 * kMiB; }));
   CHECK(eventually([&] { return worker.usage().pooled_bytes == 0; }));
-  CHECK(memory_of(worker.process().pid(), "VmRSS") < resident - (100 * kMiB));
+  if (!kSanitized) CHECK(memory_of(worker.process().pid(), "VmRSS") < resident - (100 * kMiB));
 }
 
 TEST_CASE("a chain that is out of credits holds up only its own thread") {
