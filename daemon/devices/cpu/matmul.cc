@@ -19,7 +19,7 @@ constexpr std::int64_t kAmpleTiles = 16;
 constexpr std::int64_t kThinTileOutputs = std::int64_t{1} << 18;
 constexpr std::int64_t kMaxTileSide = 8192;
 // One row times a matrix only streams that matrix, which goes 15% faster in long stretches.
-constexpr std::int64_t kRowTileColumns = 32'768;
+constexpr std::int64_t kRowTileColumns = 65'536;
 // A step's bounds: float32 multiplications, elements read in place, and elements converted.
 constexpr std::int64_t kStepProducts = std::int64_t{1} << 30;
 constexpr std::int64_t kStepReads = std::int64_t{1} << 23;
