@@ -1,5 +1,4 @@
 // float32 products on a one-thread worker, alternating with the same on oneDNN in this process.
-#include <omp.h>
 #include <opchain/opchain.h>
 
 #include <array>
@@ -8,6 +7,9 @@
 #include <thread>
 
 #include "bench/measure.h"
+
+// Declared here, as <omp.h> is GCC's own and clang-tidy can't read it.
+extern "C" void omp_set_num_threads(int threads);
 
 namespace opchain::bench {
 namespace {

@@ -21,7 +21,7 @@ Status open_kernel_cache(Config& config) {
   if (folder.empty()) folder = config.kernel_cache;
   if (!folder.has_filename()) folder = folder.parent_path();
   std::filesystem::create_directories(folder.parent_path(), ignored);
-  const Status status = make_private_folder(folder);
+  Status status = make_private_folder(folder);
   if (status.ok()) return status;
   if (!config.kernel_cache_is_default) {
     return failure(status.code(), "kernel_cache: {}", status.message());

@@ -15,7 +15,7 @@ using Record = std::vector<Field>;
 struct Value {
   using List = std::vector<Value>;
   std::variant<std::monostate, bool, std::int64_t, std::uint64_t, double, std::string, List, Record>
-      data = {};
+      data;
   // The printer escapes it, so it may hold anything.
   std::string text = "-";
 };

@@ -221,7 +221,7 @@ void Link::end_chains(const ChainOwner& owner) {
 }
 
 bool Link::reserve_inline_bytes(std::size_t bytes) {
-  if ((inline_bytes_ += bytes) <= kMaxInlineBytes) return true;
+  if (inline_bytes_.fetch_add(bytes) + bytes <= kMaxInlineBytes) return true;
   inline_bytes_ -= bytes;
   return false;
 }

@@ -115,7 +115,7 @@ Address default_address() {
 }
 
 Status secure_default_address() {
-  const Status status = make_private_folder(default_folder());
+  Status status = make_private_folder(default_folder());
   if (status.ok()) return status;
   return failure(status.code(), "the default socket is unusable: {}; remove it, or give an address",
                  status.message());

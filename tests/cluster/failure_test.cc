@@ -93,6 +93,7 @@ TEST_CASE("a killed worker fails its futures and leaves the others usable", "[R2
   const oc::Tensor slow = slow_op(doomed, 600s);
   const oc::Tensor moved = slow.to_device(other);
   std::vector<oc::Future<Floats>> futures;
+  futures.reserve(100);
   for (int n = 0; n < 100; ++n) futures.push_back((slow + n).fetch<float>());
   REQUIRE(eventually([&] { return test.workers[0]->usage().queued_ops > 200; }));
 

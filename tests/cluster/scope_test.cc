@@ -132,7 +132,8 @@ TEST_CASE("then() runs on the executor, and passes on values and failures") {
   const auto doubled = [&](oc::Future<std::size_t> count) {
     return (oc::full({}, count.get(), test.devices[0]) * 2).item<std::int64_t>();
   };
-  CHECK(std::move(values).then(executor, size).then(executor, doubled).get() == 10);
+  const std::int64_t result = std::move(values).then(executor, size).then(executor, doubled).get();
+  CHECK(result == 10);
   CHECK_THROWS_WITH(failing_op(test.devices[0]).fetch<std::int64_t>().then(executor, size).get(),
                     Contains("floor_divide"));
   CHECK(tasks == 3);

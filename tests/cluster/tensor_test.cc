@@ -264,6 +264,7 @@ TEST_CASE("threads share a cluster and its tensors, and their chains end with th
   std::array<Ints, 6> results;
   {
     std::vector<std::jthread> threads;
+    threads.reserve(results.size());
     for (std::size_t t = 0; t < results.size(); ++t) {
       threads.emplace_back([&, t] {
         oc::Tensor x = shared * t;

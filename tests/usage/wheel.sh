@@ -6,7 +6,8 @@ scratch=$(realpath "$(mktemp -d)")
 trap 'rm -r "$scratch"' EXIT
 cd "$scratch"
 
-"$root/scripts/wheel" dist
+# The tests' own cache folder would hide the compiler's.
+env -u XDG_CACHE_HOME "$root/scripts/wheel" dist
 "$root/build/python/bin/python" -m venv env
 env/bin/pip install --quiet --disable-pip-version-check dist/opchain-*manylinux*.whl
 PATH=$scratch/env/bin:$PATH

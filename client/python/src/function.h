@@ -94,6 +94,7 @@ void define(nb::module_& module, const char* name, Result (*function)(Parameters
             const Extras&... extras) {
   module.def(
       name,
+      // NOLINTNEXTLINE(performance-unnecessary-value-param): some are moved from.
       [function](typename Parameter<std::decay_t<Parameters>>::Python... arguments) {
         Call call;
         (Parameter<std::decay_t<Parameters>>::see(call, arguments), ...);

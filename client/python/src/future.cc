@@ -52,7 +52,7 @@ class Mailbox {
 // Memory that is still lent is kept until a later future goes and finds it returned.
 AnyFuture::~AnyFuture() {
   using Loan = std::pair<std::shared_ptr<detail::FutureState>, nb::object>;
-  static auto* const loans = new std::vector<Loan>;
+  static auto* const loans = new std::vector<Loan>;  // NOLINT(*-exception-at-new)
   std::vector<Loan> earlier = std::exchange(*loans, {});
   if (lent_.is_valid()) earlier.emplace_back(state_, std::move(lent_));
   for (Loan& loan : earlier) {

@@ -47,8 +47,8 @@ void bind_statistics(nb::module_& module) {
          "include_initial"_a = false, "The running product along an axis.");
   define(
       module, "diff",
-      +[](const Tensor& x, int64_t n, int64_t axis, optional<Tensor> before,
-          optional<Tensor> after) {
+      +[](const Tensor& x, int64_t n, int64_t axis, const optional<Tensor>& before,
+          const optional<Tensor>& after) {
         if (n == 0 || (!before && !after)) return diff(x, axis, n);
         // As in NumPy, one number stands for a whole layer.
         const auto layer = [&](const Tensor& edge) {
@@ -84,7 +84,7 @@ void bind_sorting(nb::module_& module) {
   define(
       module, "searchsorted",
       +[](const Tensor& sorted, const Tensor& values, const std::string& side,
-          optional<Tensor> sorter) {
+          const optional<Tensor>& sorter) {
         if (side != "left" && side != "right") {
           throw invalid("searchsorted: the side is \"left\" or \"right\", not {}", quote(side))
               .error();
@@ -142,23 +142,23 @@ void bind_neural(nb::module_& module) {
   define(module, "log_softmax", log_softmax, "x"_a, axis, "log(softmax(x)), without underflow.");
   define(
       module, "layer_norm",
-      +[](const Tensor& x, optional<Tensor> weight, optional<Tensor> bias, double epsilon,
-          const Axes& axes) {
+      +[](const Tensor& x, const optional<Tensor>& weight, const optional<Tensor>& bias,
+          double epsilon, const Axes& axes) {
         return layer_norm(x, weight.value_or(Tensor()), bias.value_or(Tensor()), epsilon, axes);
       },
       "x"_a, "weight"_a = nb::none(), "bias"_a = nb::none(), nb::kw_only(), "eps"_a = 1e-5, axis,
       "(x - mean) / sqrt(variance + eps) * weight + bias.");
   define(
       module, "rms_norm",
-      +[](const Tensor& x, optional<Tensor> weight, double epsilon, const Axes& axes) {
+      +[](const Tensor& x, const optional<Tensor>& weight, double epsilon, const Axes& axes) {
         return rms_norm(x, weight.value_or(Tensor()), epsilon, axes);
       },
       "x"_a, "weight"_a = nb::none(), nb::kw_only(), "eps"_a = 1e-5, axis,
       "x / sqrt(mean(x * x) + eps) * weight.");
   define(
       module, "attention",
-      +[](const Tensor& q, const Tensor& k, const Tensor& v, optional<Tensor> mask, bool causal,
-          optional<double> scale) {
+      +[](const Tensor& q, const Tensor& k, const Tensor& v, const optional<Tensor>& mask,
+          bool causal, optional<double> scale) {
         return attention(q, k, v, {mask.value_or(Tensor()), causal, scale});
       },
       "q"_a, "k"_a, "v"_a, nb::kw_only(), "mask"_a = nb::none(), "causal"_a = false,

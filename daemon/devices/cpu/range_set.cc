@@ -30,8 +30,8 @@ void RangeSet::insert(Range range) {
     end = end_of(*next);
     next = remove(next);
   }
-  if (next != by_address_.begin() && end_of(*--next) == begin) {
-    begin = next->first;
+  if (next != by_address_.begin() && end_of(*std::prev(next)) == begin) {
+    begin = (--next)->first;
     remove(next);
   }
   add(begin, end);
@@ -61,7 +61,8 @@ RangeSet::Range RangeSet::largest() const {
 
 RangeSet::Range RangeSet::containing(std::byte* address) const {
   auto found = by_address_.upper_bound(address);
-  if (found == by_address_.begin() || end_of(*--found) <= address) return {};
+  if (found == by_address_.begin()) return {};
+  if (end_of(*--found) <= address) return {};
   return {found->first, found->second};
 }
 
