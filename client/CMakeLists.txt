@@ -15,6 +15,15 @@ add_library(
   src/flusher.cc
   src/fork.cc
   src/future.cc
+  src/graph/backward.cc
+  src/graph/composite.cc
+  src/graph/control.cc
+  src/graph/custom_op.cc
+  src/graph/gradient.cc
+  src/graph/numbers.cc
+  src/graph/pointwise_gradients.cc
+  src/graph/structural_gradients.cc
+  src/graph/trace.cc
   src/lanes.cc
   src/launched_worker.cc
   src/link.cc
@@ -53,9 +62,17 @@ set_target_properties(
              VERSION ${PROJECT_VERSION}
              SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
+# What a worker's plugin builds against: one header.
+add_library(opchain_plugin INTERFACE)
+add_library(opchain::plugin ALIAS opchain_plugin)
+target_include_directories(opchain_plugin
+                           INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/core/include>)
+set_target_properties(opchain_plugin PROPERTIES EXPORT_NAME plugin)
+
 include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/opchain)
-install(TARGETS opchain_client EXPORT opchain INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS opchain_client opchain_plugin EXPORT opchain
+        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/ ${PROJECT_SOURCE_DIR}/core/include/ TYPE INCLUDE)
 install(EXPORT opchain NAMESPACE opchain:: FILE opchain-config.cmake DESTINATION ${package_dir})
 write_basic_package_version_file(opchain-config-version.cmake COMPATIBILITY SameMinorVersion)

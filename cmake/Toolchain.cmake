@@ -14,7 +14,7 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 # No contraction: a*b + c must give the same bits wherever it is computed.
 add_compile_options(-Wall -Wextra -Wpedantic -ffp-contract=off -fno-semantic-interposition
-                    -fvisibility-inlines-hidden)
+                    $<$<COMPILE_LANGUAGE:CXX>:-fvisibility-inlines-hidden>)
 add_link_options(LINKER:--as-needed LINKER:--gc-sections)
 if(OPCHAIN_SANITIZE)
   add_compile_options(-fsanitize=${OPCHAIN_SANITIZE} -fno-sanitize-recover=all

@@ -5,5 +5,6 @@ target_link_libraries(opchain_core PUBLIC absl::inlined_vector absl::flat_hash_m
                                           fmt::fmt Threads::Threads)
 
 add_subdirectory(files)
+add_subdirectory(graph)
 add_subdirectory(ops)
 add_subdirectory(system)

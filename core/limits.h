@@ -22,6 +22,14 @@ struct Limits {
   static constexpr std::size_t kMaxNameBytes = 1024;   // A published name, or a client's label.
   static constexpr std::size_t kMaxPathBytes = 4096;   // A path, or a tensor's name in a file.
 
+  // Composite ops. A graph's size counts its nodes, their inputs, its parameters and its results.
+  static constexpr std::size_t kMaxGraphSize = 262'144;
+  static constexpr std::size_t kMaxGraphDepth = 16;  // Bodies within bodies.
+  static constexpr std::size_t kMaxSessionGraphSize = 2'097'152;
+  static constexpr std::size_t kMaxPlans = 4;         // Kept by a worker, per graph.
+  static constexpr std::size_t kMaxSignatures = 256;  // Kept by a client, per function.
+  static constexpr std::size_t kMaxCustomOperands = 64;
+
   // The wire.
   static constexpr std::size_t kMaxMessageBytes = 16 * kMiB;
   static constexpr std::size_t kChunkBytes = 256 * kKiB;

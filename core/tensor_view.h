@@ -52,6 +52,11 @@ struct TensorView : TensorSpec {
   bool dense() const;
 };
 
+// For a view whose data is only an offset. It is never followed, and no view leaves it far behind.
+inline std::byte* imaginary_origin() {
+  return reinterpret_cast<std::byte*>(std::uintptr_t{1} << 62);  // NOLINT(*-int-to-ptr)
+}
+
 Dims dense_strides(const Dims& shape);
 TensorView dense_view(const TensorSpec& spec, std::byte* data);
 

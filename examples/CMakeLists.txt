@@ -1,6 +1,6 @@
 # This folder also builds on its own, against an installed opchain.
 cmake_minimum_required(VERSION 3.25)
-project(opchain_examples LANGUAGES CXX)
+project(opchain_examples LANGUAGES C CXX)
 if(PROJECT_IS_TOP_LEVEL)
   find_package(opchain 0.1 REQUIRED)
 endif()
@@ -9,5 +9,11 @@ find_package(ZLIB REQUIRED)
 add_executable(quickstart quickstart.cc)
 target_link_libraries(quickstart PRIVATE opchain::client)
 
+add_library(example_plugin MODULE plugin.c)
+target_link_libraries(example_plugin PRIVATE opchain::plugin)
+
 add_executable(nearest nearest.cc)
 target_link_libraries(nearest PRIVATE opchain::client ZLIB::ZLIB)
+
+add_executable(train train.cc)
+target_link_libraries(train PRIVATE opchain::client ZLIB::ZLIB)

@@ -1,8 +1,7 @@
 // Between the wire's messages and core's types. Decoding trusts nothing.
 #pragma once
 
-#include "core/ops/attributes.h"
-#include "core/status.h"
+#include "core/graph/graph.h"
 #include "opchain/v1/op.pb.h"
 
 namespace opchain::wire {
@@ -20,10 +19,15 @@ Status decode(const v1::Attributes& attributes, Attributes& out);
 
 void encode(const Ticket& ticket, v1::Ticket& out);
 
+void encode(const Graph& graph, v1::Graph& out);
+// The result is within Limits, and has yet to pass complete().
+Status decode(const v1::Graph& graph, Graph& out);
+
 // The byte credits that an op costs.
 inline std::size_t credit_bytes(const v1::Op& op) {
   return op.data().size() + (8 * static_cast<std::size_t>(op.inputs_size())) +
          (op.has_attributes() ? op.attributes().ByteSizeLong() : 0) +
+         (op.has_graph() ? op.graph().ByteSizeLong() : 0) +
          (op.has_seen() ? op.seen().ByteSizeLong() : 0);
 }
 

@@ -16,6 +16,11 @@ Record describe(const v1::WorkerStatus& worker) {
   using enum Shown;
   Value::List listeners;
   for (const std::string& listener : worker.listeners()) listeners.push_back(text_value(listener));
+  Value::List custom_ops;
+  std::vector<std::string> names;
+  for (const v1::CustomOpInfo& op : worker.custom_ops()) {
+    custom_ops.push_back(text_value(names.emplace_back(op.name())));
+  }
   return {
       {"name", "Name", name_value(worker.worker())},
       {"version", "Version", text_value(worker.version())},
@@ -35,6 +40,8 @@ Record describe(const v1::WorkerStatus& worker) {
       {"failed_ops", "Failed ops", count_value(worker.failed_ops())},
       {"in_place_ops", "In-place ops", count_value(worker.in_place_ops()), kInDetails},
       {"fused_ops", "Fused ops", count_value(worker.fused_ops()), kInDetails},
+      {"plans", "Graph plans", count_value(worker.plans()), kInDetails},
+      {"custom_ops", "Custom ops", {custom_ops, absl::StrJoin(names, ", ")}, kInDetails},
   };
 }
 

@@ -15,14 +15,18 @@ nanobind_add_module(
   src/call.cc
   src/casters.cc
   src/cluster.cc
+  src/composite.cc
   src/exchange.cc
   src/future.cc
   src/math.cc
   src/module.cc
   src/operators.cc
+  src/shadows.cc
   src/shaping.cc
   src/subscript.cc
-  src/tensor.cc)
+  src/tensor.cc
+  src/transforms.cc
+  src/tree.cc)
 set_target_properties(opchain_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
 target_link_libraries(opchain_python PRIVATE opchain_client_objects Boost::headers)
 # Other extensions in the process may have their own versions of the same libraries.

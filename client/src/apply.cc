@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/src/graph/numbers.h"
 #include "client/src/issue.h"
 #include "core/limits.h"
 #include "core/ops/registry.h"
@@ -25,6 +26,66 @@ void infer_output(std::string_view name, const Attributes& attributes, InputSpec
   if (op.kind != OpKind::kPositions) output.describe(std::move(inferred.output));
 }
 
+// An op's operands, as the wire has them.
+struct Inputs {
+  Inputs(std::string_view name, std::span<const Operand> operands, const Attributes* given)
+      : attributes(given) {
+    if (operands.size() > Limits::kMaxOperands) {
+      throw invalid("{}: an op has at most {} inputs", name, Limits::kMaxOperands).error();
+    }
+    for (const Operand& operand : operands) {
+      if (Access::tensor(operand) == nullptr) {
+        add_scalar(Access::scalar(operand));
+      } else {
+        add_tensor(name, Access::real(*Access::tensor(operand)),
+                   Access::expiring(operand) != nullptr);
+      }
+    }
+  }
+
+  void add_scalar(const Scalar& scalar) {
+    if (!with_scalars) {
+      with_scalars = std::make_unique<Attributes>(attributes ? *attributes : kNoAttributes);
+      attributes = with_scalars.get();
+    }
+    with_scalars->scalars.push_back(scalar);
+    states.push_back(nullptr);
+    specs.push_back(nullptr);
+  }
+
+  void add_tensor(std::string_view name, const std::shared_ptr<TensorState>& input, bool expires) {
+    if (first == nullptr) first = input.get();
+    if (input->link != first->link || input->device != first->device) [[unlikely]] {
+      require_device(name, *input, Access::device(first->link, first->device));
+    }
+    states.push_back(input.get());
+    specs.push_back(input->known_spec());
+    described = described && specs.back() != nullptr;
+    if (expires && input.use_count() == 1 && std::ranges::count(release, input.get()) == 0) {
+      release.push_back(input.get());
+    }
+  }
+
+  Issue issue(std::string_view name, std::uint32_t device,
+              std::span<TensorState* const> outputs) const {
+    return {name, device, states, outputs, release, attributes};
+  }
+
+  Few<TensorState*> states;
+  Few<const TensorSpec*> specs;
+  Few<TensorState*> release;
+  const Attributes* attributes;
+  std::unique_ptr<Attributes> with_scalars;
+  const TensorState* first = nullptr;
+  bool described = true;
+};
+
+void expire(std::span<const Operand> operands) {
+  for (const Operand& operand : operands) {
+    if (Tensor* const expiring = Access::expiring(operand)) *expiring = Tensor();
+  }
+}
+
 }  // namespace
 
 Error wrong_call(std::string_view name, const Attributes& attributes, InputSpecs specs,
@@ -37,60 +98,48 @@ Error wrong_call(std::string_view name, const Attributes& attributes, InputSpecs
 
 Tensor apply(std::string_view name, std::span<const Operand> operands,
              const Attributes* attributes) {
-  if (operands.size() > Limits::kMaxOperands) {
-    throw invalid("{}: an op has at most {} inputs", name, Limits::kMaxOperands).error();
+  if (Trace* const trace = Trace::current()) [[unlikely]] {
+    return record(*trace, name, operands, attributes ? *attributes : kNoAttributes);
   }
-  Few<TensorState*> inputs;
-  Few<const TensorSpec*> specs;
-  Few<TensorState*> release;
-  std::unique_ptr<Attributes> with_scalars;
-  const TensorState* first = nullptr;
-  bool described = true;
-
-  for (const Operand& operand : operands) {
-    if (Access::tensor(operand) == nullptr) {
-      if (!with_scalars) {
-        with_scalars = std::make_unique<Attributes>(attributes ? *attributes : kNoAttributes);
-        attributes = with_scalars.get();
-      }
-      with_scalars->scalars.push_back(Access::scalar(operand));
-      inputs.push_back(nullptr);
-      specs.push_back(nullptr);
-      continue;
-    }
-    const std::shared_ptr<TensorState>& input = Access::state(*Access::tensor(operand));
-    if (first == nullptr) first = input.get();
-    if (input->link != first->link || input->device != first->device) [[unlikely]] {
-      require_device(name, *input, Access::device(first->link, first->device));
-    }
-    inputs.push_back(input.get());
-    specs.push_back(input->known_spec());
-    described = described && specs.back() != nullptr;
-    if (Access::expiring(operand) != nullptr && input.use_count() == 1 &&
-        std::ranges::find(release, input.get()) == release.end()) {
-      release.push_back(input.get());
-    }
-  }
-  if (first == nullptr) throw invalid("{}: it needs at least one tensor", name).error();
+  const Inputs inputs(name, operands, attributes);
+  if (inputs.first == nullptr) throw invalid("{}: it needs at least one tensor", name).error();
 
   // Downstream of a shape that isn't known yet, only the worker can check the call.
-  auto result = std::make_shared<TensorState>(first->link, first->device);
+  auto result = std::make_shared<TensorState>(inputs.first->link, inputs.first->device);
   TensorState* const output = result.get();
-  if (described) infer_output(name, attributes ? *attributes : kNoAttributes, specs, *output);
-  submit(*output->link, {.name = name,
-                         .device = output->device,
-                         .inputs = inputs,
-                         .outputs = {&output, 1},
-                         .release = release,
-                         .attributes = attributes});
-
-  for (const Operand& operand : operands) {
-    if (Tensor* const expiring = Access::expiring(operand)) *expiring = Tensor();
+  if (inputs.described) {
+    infer_output(name, inputs.attributes ? *inputs.attributes : kNoAttributes, inputs.specs,
+                 *output);
   }
+  submit(*output->link, inputs.issue(name, output->device, {&output, 1}));
+  expire(operands);
   return Access::tensor(std::move(result));
 }
 
+std::vector<Tensor> apply_many(const OtherOp& op, std::span<const Operand> operands) {
+  const Inputs inputs(op.shown_name, operands, op.attributes);
+  const Device device =
+      op.device != nullptr ? *op.device : Access::device(inputs.first->link, inputs.first->device);
+  if (inputs.first != nullptr) require_device(op.shown_name, *inputs.first, device);
+  std::vector<Tensor> results;
+  results.reserve(op.outputs);
+  Few<TensorState*> outputs;
+  while (results.size() < op.outputs) {
+    results.push_back(Access::tensor(Access::new_state(device)));
+    outputs.push_back(Access::state(results.back()).get());
+  }
+  Issue issue = inputs.issue(op.name, Access::index(device), outputs);
+  issue.guarded = op.guarded;
+  submit(*Access::link(device), std::move(issue));
+  expire(operands);
+  return results;
+}
+
 Tensor create(std::string_view name, const Attributes& attributes, const Device& device) {
+  if (Trace* const trace = Trace::current()) {
+    trace->require(name, device);
+    return record(*trace, name, {}, attributes);
+  }
   std::shared_ptr<TensorState> result = Access::new_state(device);
   TensorState* const output = result.get();
   infer_output(name, attributes, {}, *output);

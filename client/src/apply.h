@@ -12,6 +12,18 @@ namespace opchain::detail {
 Tensor apply(std::string_view name, std::span<const Operand> operands,
              const Attributes* attributes = nullptr);
 
+// An op that the registry lacks. Its outputs' specs are left unknown.
+struct OtherOp {
+  std::string_view name;
+  std::string_view shown_name;
+  std::size_t outputs;
+  const Attributes* attributes = nullptr;
+  // If null, that of the operands.
+  const Device* device = nullptr;
+  bool guarded = false;
+};
+std::vector<Tensor> apply_many(const OtherOp& op, std::span<const Operand> operands);
+
 // The error of a call that `fault` is wrong with.
 Error wrong_call(std::string_view name, const Attributes& attributes, InputSpecs specs,
                  const Status& fault);

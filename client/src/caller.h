@@ -8,6 +8,10 @@
 
 #include "core/loop.h"
 
+namespace opchain {
+class Device;
+}
+
 namespace opchain::detail {
 
 // Of a transfer. All 0 for any other wait.
@@ -24,6 +28,8 @@ class Supervisor {
   // Between those, and now and then in a long upload. It may throw, which ends the library's call
   // and leaves the session usable.
   virtual void check(const Progress& progress) = 0;
+  // For a trace that has met no device.
+  virtual Device default_device() = 0;
 
  protected:
   ~Supervisor() = default;

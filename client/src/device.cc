@@ -3,14 +3,15 @@
 
 #include <set>
 
+#include "client/src/apply.h"
+#include "client/src/graph/trace.h"
 #include "client/src/link.h"
 
 namespace opchain {
 namespace {
 
-using detail::Access;
 using detail::require_text;
-using detail::TensorState;
+using detail::side_effect;
 
 // Attributes for a file op, checked to fit in a message.
 Attributes in_file(const std::string& path, std::vector<std::string> names = {}) {
@@ -32,29 +33,32 @@ Attributes in_file(const std::string& path, std::vector<std::string> names = {})
 // Issues an op whose outputs' specs only the worker can know.
 std::vector<Tensor> obtain(const Device& device, std::string_view op, const Attributes& attributes,
                            std::size_t count) {
-  std::vector<Tensor> tensors;
-  std::vector<TensorState*> outputs;
-  while (tensors.size() < count) {
-    tensors.push_back(Access::tensor(Access::new_state(device)));
-    outputs.push_back(Access::state(tensors.back()).get());
-  }
-  detail::submit(
-      *Access::link(device),
-      {.name = op, .device = Access::index(device), .outputs = outputs, .attributes = &attributes});
-  return tensors;
-}
-
-Future<void> side_effect(const Device& device, std::string_view op, const Attributes& attributes,
-                         std::span<TensorState* const> inputs) {
-  for (const TensorState* const input : inputs) require_device(op, *input, device);
-  return detail::submit_for_status(*Access::link(device), {.name = op,
-                                                           .device = Access::index(device),
-                                                           .inputs = inputs,
-                                                           .attributes = &attributes,
-                                                           .guarded = true});
+  detail::refuse_while_tracing("load or look up a tensor");
+  return detail::apply_many({op, op, count, &attributes, &device}, {});
 }
 
 }  // namespace
+
+// In a trace the future is done at once, and a failure is left to sync().
+Future<void> detail::side_effect(const Device& device, std::string_view op,
+                                 const Attributes& attributes, const std::vector<Tensor>& inputs) {
+  if (Trace* const trace = Trace::current()) {
+    trace->require(op, device);
+    trace->add({std::string(op), attributes}, inputs);
+    auto recorded = std::make_shared<FutureValue<void>>(Access::link(device)->context());
+    resolve(*recorded, Status());
+    return Future<void>(std::move(recorded));
+  }
+  std::vector<TensorState*> states;
+  for (const Tensor& input : inputs) {
+    require_device(op, *states.emplace_back(Access::real(input).get()), device);
+  }
+  return submit_for_status(*Access::link(device), {.name = op,
+                                                   .device = Access::index(device),
+                                                   .inputs = states,
+                                                   .attributes = &attributes,
+                                                   .guarded = true});
+}
 
 const std::string& Device::name() const {
   return link_->session().devices(static_cast<int>(index_)).name();
@@ -65,6 +69,14 @@ const std::string& Device::description() const {
 const std::string& Device::address() const { return link_->address(); }
 const std::string& Device::worker() const { return link_->session().worker(); }
 bool Device::alive() const { return link_->ended().ok(); }
+
+std::vector<CustomOpInfo> Device::custom_ops() const {
+  std::vector<CustomOpInfo> ops;
+  for (const v1::CustomOpInfo& op : link_->session().custom_ops()) {
+    ops.push_back({op.name(), op.summary(), op.inputs(), op.outputs()});
+  }
+  return ops;
+}
 
 Tensor Device::load(const std::string& path, const LoadOptions& options) const {
   Attributes attributes = in_file(path, {options.name});
@@ -115,10 +127,10 @@ Future<void> Device::save_async(const std::string& path, const Tensor& tensor) c
 
 Future<void> Device::save_async(const std::string& path, const TensorMap& tensors) const {
   std::vector<std::string> names;
-  std::vector<TensorState*> inputs;
+  std::vector<Tensor> inputs;
   for (const auto& [name, tensor] : tensors) {
     names.push_back(name);
-    inputs.push_back(Access::state(tensor).get());
+    inputs.push_back(tensor);
   }
   return side_effect(*this, "save", in_file(path, std::move(names)), inputs);
 }

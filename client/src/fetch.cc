@@ -4,6 +4,7 @@
 #include "client/src/apply.h"
 #include "client/src/chain_owner.h"
 #include "client/src/exports.h"
+#include "client/src/graph/trace.h"
 #include "client/src/link.h"
 
 namespace opchain {
@@ -181,7 +182,8 @@ std::size_t Tensor::ndim() const { return detail::spec_of(*this).shape.size(); }
 std::int64_t Tensor::size() const { return detail::spec_of(*this).size(); }
 
 const std::shared_ptr<detail::Context>& Tensor::context() const {
-  return Access::state(*this)->link->context();
+  detail::refuse_while_tracing("read a tensor's value (return it, or use cond or while_loop)");
+  return Access::real(*this)->link->context();
 }
 
 void Tensor::start_fetch(std::optional<DType> dtype, std::shared_ptr<detail::FutureState> future,

@@ -7,6 +7,7 @@
 #include "client/src/chain_owner.h"
 #include "client/src/exports.h"
 #include "client/src/fork.h"
+#include "client/src/graph/trace.h"
 #include "client/src/link.h"
 #include "core/files/tensor_files.h"
 #include "core/text.h"
@@ -132,8 +133,9 @@ Future<void> save_async(const std::filesystem::path& path, const Tensor& tensor)
 
 Future<void> save_async(const std::filesystem::path& path, const TensorMap& tensors) {
   detail::refuse_if_forked();
+  detail::refuse_while_tracing("save to the client's disk");
   const auto context = tensors.empty() ? detail::make_unforkable<detail::Context>()
-                                       : Access::state(tensors.begin()->second)->link->context();
+                                       : Access::real(tensors.begin()->second)->link->context();
   std::unique_lock order(context->save_order, std::try_to_lock);
   if (!order) detail::wait_until([&](Duration timeout) { return order.try_lock_for(timeout); });
 
@@ -143,7 +145,7 @@ Future<void> save_async(const std::filesystem::path& path, const TensorMap& tens
   for (const auto& [name, tensor] : tensors) {
     const auto exported = std::make_shared<std::promise<Export>>();
     job->exports.emplace_back(name, exported->get_future());
-    detail::start_export(*Access::state(tensor), {.name = {}, .guarded = true},
+    detail::start_export(*Access::real(tensor), {.name = {}, .guarded = true},
                          [exported](Export source) { exported->set_value(std::move(source)); });
   }
 

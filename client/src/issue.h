@@ -6,7 +6,7 @@
 #include <span>
 
 #include "client/src/tensor_state.h"
-#include "core/ops/attributes.h"
+#include "core/graph/graph.h"
 
 namespace opchain::detail {
 
@@ -36,6 +36,7 @@ struct Issue {
   std::span<TensorState* const> release = {};
   const Attributes* attributes = nullptr;
   std::span<const std::byte> data = {};
+  const Graph* graph = nullptr;
   Order order = Order::kOnChain;
   // Whether to skip it after a failure on its chain that the program hasn't seen.
   bool guarded = false;
@@ -47,6 +48,10 @@ struct Issue {
 void submit(Link& link, Issue issue);
 // The same, urgently, for an op whose answer is just whether it worked.
 Future<void> submit_for_status(Link& link, Issue issue);
+// The same for an op with side effects, which a trace records instead.
+Future<void> side_effect(const Device& device, std::string_view op, const Attributes& attributes,
+                         const std::vector<Tensor>& inputs);
+const std::shared_ptr<Context>& context_of(const Link& link);
 // Resolves when all earlier ops have ended, or just those of `scope` unless it is 0.
 Future<void> sync(Link& link, std::uint64_t scope);
 

@@ -130,6 +130,7 @@ void Link::encode(Issue& issue, Lane& lane, v1::Op& op) {
     lanes_.extend(lane, last_id_);
   }
   if (issue.attributes != nullptr) wire::encode(*issue.attributes, *op.mutable_attributes());
+  if (issue.graph != nullptr) wire::encode(*issue.graph, *op.mutable_graph());
   if (!issue.data.empty()) op.set_data(issue.data.data(), issue.data.size());
   if (issue.guarded) {
     lane.catch_up(context_->failures);
@@ -239,6 +240,8 @@ Future<void> submit_for_status(Link& link, Issue issue) {
   link.issue(issue);
   return Future<void>(std::move(future));
 }
+
+const std::shared_ptr<Context>& context_of(const Link& link) { return link.context(); }
 
 Future<void> sync(Link& link, std::uint64_t scope) {
   const Attributes attributes{.scope = scope};

@@ -5,6 +5,7 @@
 #include "client/src/caller.h"
 #include "client/src/chain_owner.h"
 #include "client/src/fork.h"
+#include "client/src/graph/trace.h"
 #include "client/src/link.h"
 #include "core/system/secrets.h"
 
@@ -14,7 +15,9 @@ using detail::Access;
 using detail::TensorState;
 
 Device Tensor::device() const {
-  const TensorState& state = *Access::state(*this);
+  if (Access::state(*this)->trace != 0 && detail::tracing())
+    return detail::Trace::current()->device();
+  const TensorState& state = *Access::real(*this);
   return Access::device(state.link, state.device);
 }
 
@@ -70,6 +73,7 @@ Tensor detail::upload(const TensorView& source, const Device& device) {
 Tensor Tensor::to_device(const Device& target) const {
   if (target == device()) return *this;
   detail::refuse_if_forked();
+  detail::refuse_while_tracing("move a tensor to another device");
   detail::Link& source = *state_->link;
   const v1::OpenSessionResponse& session = source.session();
 
@@ -101,13 +105,7 @@ Tensor Tensor::to_device(const Device& target) const {
 
 Future<void> publish(const std::string& name, const Tensor& tensor) {
   detail::require_text("name", name);
-  TensorState* const input = Access::state(tensor).get();
-  const Attributes attributes{.name = name};
-  return detail::submit_for_status(*input->link, {.name = "publish",
-                                                  .device = input->device,
-                                                  .inputs = {&input, 1},
-                                                  .attributes = &attributes,
-                                                  .guarded = true});
+  return detail::side_effect(tensor.device(), "publish", {.name = name}, {tensor});
 }
 
 }  // namespace opchain

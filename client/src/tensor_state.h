@@ -13,6 +13,8 @@ namespace opchain::detail {
 
 using Id = std::uint64_t;
 
+[[noreturn]] void refuse_traced();
+
 struct TensorState {
   TensorState(std::shared_ptr<Link> link, std::uint32_t device)
       : link(std::move(link)), device(device) {}
@@ -29,6 +31,7 @@ struct TensorState {
     described.store(true, std::memory_order_release);
   }
 
+  // Null for a value of a trace.
   const std::shared_ptr<Link> link;
   const std::uint32_t device;
   std::atomic<bool> described = false;
@@ -37,6 +40,11 @@ struct TensorState {
   Id id = 0;
   // The link's count of ops at the object's latest use. The link's mutex guards it.
   std::uint64_t last_use = 0;
+
+  // For a value of a trace: Trace::serial(), its ValueId, and whether it promotes as a number.
+  std::uint64_t trace = 0;
+  std::uint32_t value = 0;
+  bool weak = false;
 };
 
 struct Access {
@@ -45,6 +53,13 @@ struct Access {
     if (!tensor) [[unlikely]] {
       throw Error(ErrorCode::kInvalidArgument,
                   "a Tensor is empty: it was never set, or moved from");
+    }
+    return tensor.state_;
+  }
+  // Also throws for a value of a trace.
+  static const std::shared_ptr<TensorState>& real(const Tensor& tensor) {
+    if (state(tensor)->trace != 0) [[unlikely]] {
+      refuse_traced();
     }
     return tensor.state_;
   }

@@ -32,6 +32,10 @@ Status negative_power() {
   return failure(ErrorCode::kFailed, "an integer can't be raised to a negative power");
 }
 
+Status out_of_range() {
+  return failure(ErrorCode::kFailed, Cause::kOverflow, "an integer is out of range for its dtype");
+}
+
 constexpr OpDef view(std::string_view name, rules::Rule* rule, rules::View* strides) {
   return {.name = name, .kind = kView, .rule = rule, .view = strides};
 }
@@ -114,6 +118,7 @@ constexpr auto kOps = std::to_array<OpDef>({
     math("copysign", 2, "x1 with the sign of x2"),
     math("nextafter", 2, "The float after x1, towards x2"),
     pointwise("threefry", 2, kRandom, "The Threefry-2x32-20 block of key x1 and counter x2"),
+    pointwise("bounded", 3, kShift, "x1, which must be from x2 to x3", out_of_range),
     pointwise("astype", 1, kCast, "Converts to another dtype"),
     pointwise("copy", 1, kPromote, "A row-major copy"),
 

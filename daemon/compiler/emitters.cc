@@ -102,6 +102,11 @@ Ir extreme(Site& x, Ir p, Ir q, bool less) {
 Ir maximum(Site& x, Ir p, Ir q) { return extreme(x, p, q, false); }
 Ir minimum(Site& x, Ir p, Ir q) { return extreme(x, p, q, true); }
 
+Ir bounded(Site& x) {
+  x.b.fault(x.b.CreateICmpNE(minimum(x, maximum(x, x[0], x[1]), x[2]), x[0]));
+  return x[0];
+}
+
 struct Emitter {
   std::string_view name;
   Ir (*emit)(Site&);
@@ -168,6 +173,7 @@ constexpr auto kEmitters = std::to_array<Emitter>({
     {"silu", silu, 3},
     {"gelu", gelu, 8},
     {"gelu_tanh", gelu_tanh, 3},
+    {"bounded", bounded},
     {"threefry", threefry, 0, 4},
     {.name = "nextafter", .emit = next_after, .moves = true},
     {.name = "where", .emit = [](Site& x) { return x.b.CreateSelect(x[0], x[1], x[2]); }, .moves = true},

@@ -35,6 +35,7 @@ struct Config {
   std::filesystem::path kernel_cache;
   bool kernel_cache_is_default = false;
   Fusion fusion = Fusion::kHot;
+  std::vector<std::filesystem::path> plugins;
 
   std::string log_level = "info";
   std::chrono::milliseconds shutdown_grace{10'000};

@@ -123,6 +123,25 @@ struct Path : Kind {
   static std::string show(const std::filesystem::path& path) { return Name::show(path); }
 };
 
+struct Paths {
+  static constexpr Form kForm = Form::kList;
+  static constexpr std::string_view kPlaceholder = "PATH";
+
+  static Result<std::vector<std::filesystem::path>> parse(const Assignment& given) {
+    std::vector<std::filesystem::path> paths;
+    for (const std::string& text : given.values) {
+      Result<std::filesystem::path> path = Path::parse({given.setting, {text}, {}, given.base});
+      if (!path.ok()) return path.status();
+      if (!path->empty()) paths.push_back(std::move(*path));
+    }
+    return paths;
+  }
+  static std::string show(const std::vector<std::filesystem::path>& paths) {
+    const auto format = [](std::string* out, const auto& path) { *out += Path::show(path); };
+    return paths.empty() ? "" : "[" + absl::StrJoin(paths, ", ", format) + "]";
+  }
+};
+
 Result<Address> parse_address_from(const std::filesystem::path& base, const std::string& text) {
   constexpr std::string_view kUnix = "unix:";
   if (!text.starts_with(kUnix)) return parse_address(text);
@@ -215,6 +234,8 @@ std::span<const Setting> settings() {
           "A private folder for compiled kernels; '' for none (default: ~/.cache/opchain)"),
       row("fusion", &Config::fusion, FusionMode{},
           "Which runs of ops become one kernel: off, hot or always (default: hot)"),
+      row("plugins", &Config::plugins, Paths{},
+          "A shared library with custom ops; repeatable (default: none)"),
       row("log_level", &Config::log_level, LogLevel{},
           "trace, debug, info, warning, error or off (default: info)"),
       row("shutdown_grace", &Config::shutdown_grace, kDurationOrZero,

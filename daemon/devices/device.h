@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -28,11 +29,15 @@ struct Call {
   const std::atomic<bool>& abandoned;
 };
 
+// What a device has worked out about some calls. It starts empty, and goes before the device does.
+using Memo = std::shared_ptr<void>;
+
 // Calls to run as one, with the bits that they would have given one by one.
 //
-// They are pointwise ops of one shape that isn't empty, none of which can_fail(). An input may be
-// an earlier call's `output`, by its address. Such an output has null data if nothing else needs
-// it, and any other may be the very elements of an input of any of the calls.
+// One call may be of any kind whose output isn't empty. Several are pointwise ops of one shape that
+// isn't empty, none of which can_fail(). An input may be an earlier call's `output`, by its
+// address. Such an output has null data if nothing else needs it, and any other may be the very
+// elements of an input of any of the calls.
 //
 // The last call may be a reduction of an earlier output. Where that output's strides let two kept
 // axes, or two reduced ones, count as one, so do those of every other tensor.
@@ -42,6 +47,16 @@ struct Fused {
   static constexpr std::size_t kMaxOperands = 14;
 
   std::span<const Call> calls;
+  // If set, these very calls will be run again, changed in nothing but their views' data pointers
+  // and the scalar of a `full`.
+  Memo* memo = nullptr;
+};
+
+// Code that isn't the worker's, and may take any time.
+struct Task {
+  // It gets the stream's native handle, which is null on a CPU.
+  std::function<Status(void* stream)> run;
+  const std::atomic<bool>& abandoned;
 };
 
 // Marks the end of an op that outlasts Stream::enqueue().
@@ -64,6 +79,7 @@ class Stream {
   // or nothing is returned and `done` is signalled later. A message gives the cause alone.
   virtual std::optional<Status> enqueue(const Call& call, Event& done) = 0;
   virtual std::optional<Status> enqueue(Fused run, Event& done) = 0;
+  virtual std::optional<Status> enqueue(const Task& task, Event& done) = 0;
 };
 
 // Where another process of the host finds a buffer.

@@ -3,11 +3,17 @@ add_library(
   admission.cc
   chain.cc
   chain_table.cc
+  graph/execution.cc
+  graph/function.cc
+  graph/plan.cc
+  graph/schedule.cc
+  graph/step_builder.cc
   id_set.cc
   memory.cc
   memory_queue.cc
   object_table.cc
   op.cc
+  ops/composite.cc
   ops/compute.cc
   ops/exchange.cc
   ops/fusion.cc
@@ -18,5 +24,5 @@ add_library(
   scheduling.cc
   session.cc
   worker.cc)
-target_link_libraries(opchain_runtime PUBLIC opchain_core opchain_files opchain_ops opchain_system
+target_link_libraries(opchain_runtime PUBLIC opchain_files opchain_graph opchain_plugins opchain_system
                                              Boost::headers)

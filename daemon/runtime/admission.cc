@@ -88,11 +88,16 @@ Status Session::classify(const OpRequest& request, Op& op) const {
   op.definition = find_op(request.name);
   op.type = op.definition != nullptr ? &kTensorOp : find_session_op(request.name);
   if (op.type == nullptr) {
-    op.type = &kTensorOp;
-    return invalid("there is no op called {}", quote(request.name));
+    const auto custom = worker_.custom_ops().find(request.name);
+    op.type = &kCustomOp;
+    if (custom == worker_.custom_ops().end()) {
+      return invalid("there is no op called {}", quote(request.name));
+    }
+    op.ensure_extras().custom = &custom->second;
   }
   if (request.device >= accounts_.size()) return invalid("there is no device {}", request.device);
-  if (op.definition == nullptr && std::ranges::count(request.inputs, Id{0}) != 0) {
+  if (op.definition == nullptr && !op.type->is_composite &&
+      std::ranges::count(request.inputs, Id{0}) != 0) {
     return invalid("it takes no scalars");
   }
   OPCHAIN_RETURN_IF_FAILED(check_count("inputs", request.inputs.size(), op.type->inputs));

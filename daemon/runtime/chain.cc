@@ -14,6 +14,17 @@ std::uint64_t FailureHistory::record(const Status& error) {
   return ++count_;
 }
 
+Status FailureHistory::guard(const OpExtras& seen) const {
+  const Status earlier = unseen(seen);
+  if (earlier.ok()) return {};
+  return Status(ErrorDetails{
+      .code = ErrorCode::kSkipped,
+      .message = "skipped, because an earlier op of its chain failed, which no fetch or sync had "
+                 "reported: " +
+                 earlier.message(),
+      .origin = earlier.details().origin});
+}
+
 Status FailureHistory::unseen(const OpExtras& seen) const {
   std::uint64_t serial = count_ - recent_.size();
   if (serial > seen.seen_through) return last_forgotten_;
@@ -39,7 +50,7 @@ void Chain::stop(const Status& cause) {
   stopped = cause;
   deadline_timer.cancel();
   const auto interrupt = [](Op& op) {
-    op.abandoned = true;
+    op.abandon();
     op.wake();
   };
   for (Op& op : posted) interrupt(op);

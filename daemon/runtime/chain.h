@@ -15,10 +15,12 @@ class FailureHistory {
  public:
   // Returns the failure's serial number, or 0 if it repeats the last one.
   std::uint64_t record(const Status& error);
-  // A failure that the client had not seen when it issued an op with `seen`, if there is one.
-  Status unseen(const OpExtras& seen) const;
+  // Why a side effect that was issued with `seen` is to be skipped, if it is.
+  Status guard(const OpExtras& seen) const;
 
  private:
+  Status unseen(const OpExtras& seen) const;
+
   // The latest ones. The last has the serial number `count_`.
   std::vector<Status> recent_;
   Status last_forgotten_;

@@ -3,6 +3,7 @@
 
 #include "core/loop.h"
 #include "core/tensor_view.h"
+#include "daemon/runtime/graph/function.h"
 #include "daemon/runtime/id_set.h"
 #include "daemon/runtime/memory.h"
 #include "daemon/runtime/waiter.h"
@@ -69,6 +70,8 @@ struct Object : Counted<Object> {
   HeldTensor value;
   Status error;
   WaiterList waiters;
+  // For the output of a define.
+  Ref<Function> function;
 };
 
 }  // namespace opchain::daemon

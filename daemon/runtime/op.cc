@@ -6,6 +6,10 @@ namespace opchain::daemon {
 namespace {
 
 std::string describe(const Op& op) {
+  if (op.name() == "call") {
+    const Object* const callee = op.inputs.empty() ? nullptr : op.inputs[0].get();
+    return callee && callee->function ? "call of " + callee->function->graph().name : "call";
+  }
   absl::InlinedVector<const TensorSpec*, 4> specs;
   for (const Ref<Object>& input : op.inputs) {
     if (input != nullptr && !input->described) return std::string(op.name());
@@ -19,6 +23,12 @@ std::string describe(const Op& op) {
 }
 
 }  // namespace
+
+std::string_view Op::name() const {
+  if (definition != nullptr) return definition->name;
+  return extras != nullptr && extras->custom != nullptr ? extras->custom->definition().name
+                                                        : type->name;
+}
 
 const Attributes& Op::attributes() const {
   static const Attributes kNone;
@@ -39,18 +49,22 @@ void Completion::signal(Status status) {
 
 Status blame(const Op& op, const Status& cause) {
   if (cause.details().id != 0) return cause;
+  return blame(op, cause, {describe(op), op.name(), op.origin});
+}
+
+Status blame(const Op& op, const Status& cause, const Culprit& culprit) {
   Worker& worker = op.session.worker();
   const bool timed_out =
       op.stopped() && cause.code() == ErrorCode::kDeadlineExceeded && op.chain->scope != 0;
   const std::string& at_fault = cause.details().worker;
   return Status(ErrorDetails{
       .code = cause.code(),
-      .message = fmt::format("{} on worker {}: {}", describe(op), worker.name(), cause.message()),
-      .op = std::string(op.name()),
+      .message = fmt::format("{} on worker {}: {}", culprit.call, worker.name(), cause.message()),
+      .op = std::string(culprit.name),
       .worker = at_fault.empty() ? worker.name() : at_fault,
       .id = timed_out ? deadline_failure_id(op.chain->scope) : worker.next_failure_id(),
       .cause = cause.details().cause,
-      .origin = cause.details().origin != 0 ? cause.details().origin : op.origin,
+      .origin = cause.details().origin != 0 ? cause.details().origin : culprit.origin,
   });
 }
 

@@ -67,6 +67,8 @@ struct OpType {
   Range outputs = {};
   bool waits_for_inputs = true;
   bool has_side_effects = false;
+  // Op.seen is for the side effects within it, and never skips the whole.
+  bool is_composite = false;
   // It goes on after releasing its out-chain, and a chain has only so many such at once.
   bool is_transfer = false;
 };
@@ -82,6 +84,7 @@ enum class Wait : std::uint8_t {
   kPeer,
   kUpload,
   kEarlierOps,
+  kTurn,  // It has let other work go first.
 };
 
 class Condition {
@@ -95,7 +98,7 @@ class Condition {
 struct Op : Waiter {
   Op(ReadyQueue& queue, Session& session) : Waiter(queue), session(session) {}
 
-  std::string_view name() const { return definition != nullptr ? definition->name : type->name; }
+  std::string_view name() const;
   const Attributes& attributes() const;
   OpExtras& ensure_extras();
 
@@ -107,6 +110,10 @@ struct Op : Waiter {
   // Whether its chain was cancelled, ran out of time, or lost its session. The op should then end
   // as soon as it safely can, with any status.
   bool stopped() const { return abandoned.load(std::memory_order_relaxed); }
+  void abandon() {
+    abandoned = true;
+    if (relay != nullptr) *relay = true;
+  }
 
   Session& session;
   const OpType* type = nullptr;
@@ -135,6 +142,8 @@ struct Op : Waiter {
   bool credited = true;
   bool posted = false;
   std::atomic<bool> abandoned = false;
+  // Set along with it: the flag of the plan that the op is running.
+  std::atomic<bool>* relay = nullptr;
 
   Wait wait = Wait::kChain;
   const Condition* condition = nullptr;
@@ -186,5 +195,13 @@ class Completion final : public Event {
 // `cause` as a failure of this op: it gains the op's name and operands, the worker and an id. A
 // failure that has these already is another op's, and stays as it is.
 Status blame(const Op& op, const Status& cause);
+
+// The same for a part of the op.
+struct Culprit {
+  std::string call;
+  std::string_view name;
+  std::uint32_t origin;
+};
+Status blame(const Op& op, const Status& cause, const Culprit& culprit);
 
 }  // namespace opchain::daemon

@@ -16,6 +16,8 @@
 
 namespace opchain::daemon {
 
+class CustomOp;
+
 // What an op has to say besides its outputs.
 struct Outcome {
   Status status;
@@ -29,6 +31,8 @@ struct Outcome {
 struct OpExtras {
   Attributes attributes;
   std::string data;
+  std::unique_ptr<Graph> graph;
+  const CustomOp* custom = nullptr;
   // How much of an upload has arrived.
   std::size_t received_bytes = 0;
 

@@ -63,18 +63,7 @@ std::optional<Status> Session::clearance(Op& op) {
     op.wait = Wait::kTransfers;
     return std::nullopt;
   }
-  if (guarded) {
-    if (const Status earlier = chain.failures.unseen(op.ensure_extras()); !earlier.ok()) {
-      return Status(ErrorDetails{
-          .code = ErrorCode::kSkipped,
-          .message =
-              "skipped, because an earlier op of its chain failed, which no fetch or sync had "
-              "reported: " +
-              earlier.message(),
-          .origin = earlier.details().origin});
-    }
-  }
-  return Status();
+  return guarded && !op.type->is_composite ? chain.failures.guard(op.ensure_extras()) : Status();
 }
 
 void Session::release_inputs(Op& op) {
@@ -87,14 +76,18 @@ Status Session::account_for_failure(Op& op, const Status& cause) {
   // All ops of a stopped chain share the failure of the first.
   if (op.stopped()) chain.stopped = error;
   ++worker_.counters().failed_ops;
-  if (error.code() == ErrorCode::kCancelled) return error;
+  report(op, error);
+  return error;
+}
 
+void Session::report(const Op& op, const Status& error) {
+  if (error.code() == ErrorCode::kCancelled) return;
+  Chain& chain = *op.chain;
   const bool skipped = error.code() == ErrorCode::kSkipped;
   const std::uint64_t serial = skipped ? 0 : chain.failures.record(error);
   if ((skipped || serial != 0) && op.reported && !closed()) {
     listener_->on_failure(chain.name, serial, chain.scope, error);
   }
-  return error;
 }
 
 void Session::finish(Op& op, Status status) {
@@ -104,7 +97,9 @@ void Session::finish(Op& op, Status status) {
   if (op.stopped() && !(status.ok() && op.type->has_side_effects)) status = op.chain->stopped;
   if (!status.ok()) status = account_for_failure(op, status);
 
-  for (const Ref<Object>& output : op.outputs) output->resolve(status);
+  for (const Ref<Object>& output : op.outputs) {
+    if (!output->resolved()) output->resolve(status);
+  }
   wake_all(op.followers);
   if (op.reported && !closed()) listener_->on_credit(op.chain->name, op.credit_bytes);
   chains_.remove(op);

@@ -51,6 +51,10 @@ class Session {
   Account& account(std::uint32_t device) const { return *accounts_[device]; }
   // When the op starts. A second call does nothing.
   void release_inputs(Op& op);
+  // Tells the chain and the client of a failure that has been blamed, even before the op's end.
+  void report(const Op& op, const Status& error);
+  // Graph::size() of all its functions.
+  std::size_t& graph_size() { return graph_size_; }
   // The op that is running may take long enough to end the turn.
   void note_slow_step() { slow_step_ = true; }
 
@@ -79,6 +83,7 @@ class Session {
   SessionListener* listener_;
 
   std::vector<Ref<Account>> accounts_;
+  std::size_t graph_size_ = 0;
   ReadyQueue ready_;
   ObjectTable objects_;
   ChainTable chains_;

@@ -20,6 +20,7 @@ Worker::Worker(Loop& loop, Peers& peers, WorkerOptions options)
       limits_(options.limits),
       session_quota_bytes_(std::min(options.session_quota_bytes, options.memory_limit_bytes)),
       fusion_(options.fusion),
+      custom_ops_(std::move(options.custom_ops)),
       data_(std::move(options.data)) {
   for (std::unique_ptr<Device>& device : options.devices) {
     auto memory = std::make_unique<Memory>(loop, limits_, options.memory_limit_bytes,

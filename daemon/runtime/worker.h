@@ -7,6 +7,7 @@
 
 #include "core/files/tensor_files.h"
 #include "core/task_threads.h"
+#include "daemon/plugins/plugins.h"
 #include "daemon/runtime/fusion_mode.h"
 #include "daemon/runtime/memory_queue.h"
 #include "daemon/runtime/peers.h"
@@ -24,6 +25,7 @@ struct WorkerOptions {
   std::unique_ptr<Folder> data = nullptr;
   Limits limits = {};
   Fusion fusion = Fusion::kHot;
+  CustomOps custom_ops = {};
 };
 
 struct Publication {
@@ -45,6 +47,7 @@ class Worker {
     std::uint64_t failed_ops = 0;
     std::uint64_t in_place_ops = 0;
     std::uint64_t fused_ops = 0;
+    std::uint64_t plans = 0;
   };
   // By number. A closed session stays until its running ops have ended.
   using Sessions = std::map<std::uint64_t, std::unique_ptr<Session>>;
@@ -68,6 +71,7 @@ class Worker {
   std::uint64_t incarnation() const { return incarnation_; }
   const Limits& limits() const { return limits_; }
   const std::vector<Place>& places() const { return places_; }
+  const CustomOps& custom_ops() const { return custom_ops_; }
   // A failure whose message is "worker NAME " and then `predicate`.
   Status error(ErrorCode code, std::string_view predicate);
 
@@ -96,6 +100,7 @@ class Worker {
   const Limits limits_;
   const std::size_t session_quota_bytes_;
   const Fusion fusion_;
+  const CustomOps custom_ops_;
   const std::unique_ptr<Folder> data_;
 
   MemoryQueue memory_queue_{*this};

@@ -62,6 +62,8 @@ Status get_status(Frontend& frontend, const v1::Empty& /*none*/, v1::WorkerStatu
   status.set_failed_ops(worker.counters().failed_ops);
   status.set_in_place_ops(worker.counters().in_place_ops);
   status.set_fused_ops(worker.counters().fused_ops);
+  status.set_plans(worker.counters().plans);
+  encode(worker.custom_ops(), *status.mutable_custom_ops());
   return {};
 }
 

@@ -1,5 +1,6 @@
 #include "daemon/server/messages.h"
 
+#include "core/text.h"
 #include "proto/convert.h"
 
 namespace opchain::daemon {
@@ -28,11 +29,16 @@ OpRequest decode(v1::Op& op) {
       .timeout = std::chrono::microseconds(std::min(op.timeout_us(), kMaxTimeoutUs)),
       .credit_bytes = wire::credit_bytes(op),
   };
-  if (!op.has_attributes() && op.data().empty() && !op.has_seen() && op.reply() == 0)
+  if (!op.has_attributes() && op.data().empty() && !op.has_seen() && !op.has_graph() &&
+      op.reply() == 0) {
     return request;
+  }
 
   OpExtras& extras = *(request.extras = std::make_unique<OpExtras>());
   if (op.has_attributes()) extras.defect = wire::decode(op.attributes(), extras.attributes);
+  if (op.has_graph() && extras.defect.ok()) {
+    extras.defect = wire::decode(op.graph(), *(extras.graph = std::make_unique<Graph>()));
+  }
   if (!op.data().empty()) extras.data = std::move(*op.mutable_data());
   extras.has_seen = op.has_seen();
   extras.seen_through = op.seen().through();
@@ -64,6 +70,16 @@ void encode(const Worker::Place& place, v1::DeviceInfo& out) {
   out.set_name(place.device->name());
   out.set_description(place.device->description());
   out.set_memory_limit_bytes(place.memory->limit_bytes());
+}
+
+void encode(const CustomOps& ops, google::protobuf::RepeatedPtrField<v1::CustomOpInfo>& out) {
+  for (const auto& [name, op] : ops) {
+    v1::CustomOpInfo& info = *out.Add();
+    info.set_name(name);
+    info.set_summary(printable(op.definition().summary));
+    info.set_inputs(op.definition().input_count);
+    info.set_outputs(op.definition().output_count);
+  }
 }
 
 Chunker::Chunker(Result<HeldTensor> tensor, std::uint64_t offset, std::uint64_t length)

@@ -12,6 +12,7 @@ OpRequest decode(v1::Op& op);
 void encode(Outcome outcome, v1::Result& out);
 void encode(const ClientInfo& client, v1::ClientInfo& out);
 void encode(const Worker::Place& place, v1::DeviceInfo& out);
+void encode(const CustomOps& ops, google::protobuf::RepeatedPtrField<v1::CustomOpInfo>& out);
 
 // Cuts a tensor into the messages of a Fetch. There is always at least one.
 class Chunker {

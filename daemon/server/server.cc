@@ -56,7 +56,7 @@ class GrpcServer final : public Server {
     on_loop([&] {
       peers_.emplace(*loop_, config_.limits.peer_timeout);
       worker_.emplace(*loop_, *peers_, std::move(options));
-      frontend_.reset(new Frontend{config_, *loop_, call_queue, *worker_, loop_->now()});
+      frontend_ = std::make_unique<Frontend>(config_, *loop_, call_queue, *worker_, loop_->now());
       for (const auto& service : services_) service->start(*frontend_);
     });
   }
@@ -164,6 +164,9 @@ Result<std::unique_ptr<Server>> Server::start(const Config& config,
       .limits = config.limits,
       .fusion = config.fusion,
   };
+  Result<CustomOps> custom_ops = load_plugins(config.plugins);
+  if (!custom_ops.ok()) return custom_ops.status();
+  options.custom_ops = std::move(*custom_ops);
   if (!config.data_dir.empty()) {
     auto data = Folder::confined(config.data_dir);
     if (!data.ok()) return data.status();

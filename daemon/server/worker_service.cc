@@ -53,6 +53,7 @@ Status open_session(Frontend& frontend, const v1::OpenSessionRequest& request,
   response.set_incarnation(worker.incarnation());
   if (frontend.config.advertise) response.set_advertise(to_string(*frontend.config.advertise));
   for (const Worker::Place& place : worker.places()) encode(place, *response.add_devices());
+  encode(worker.custom_ops(), *response.mutable_custom_ops());
 
   v1::Terms& terms = *response.mutable_terms();
   terms.set_lease_ms(session.options().lease / milliseconds(1));

@@ -71,8 +71,8 @@ const std::map<std::string_view, Number (*)(Number, Number)> kFunctions = {
 };
 
 // These are formulas of the others, or of bits. tests/python has their references.
-const std::set<std::string_view> kCheckedElsewhere = {"silu",      "gelu",      "gelu_tanh",
-                                                      "logaddexp", "nextafter", "threefry"};
+const std::set<std::string_view> kCheckedElsewhere = {
+    "silu", "gelu", "gelu_tanh", "logaddexp", "nextafter", "threefry", "bounded"};
 
 template <class T>
 T real_reference(std::string_view op, T a, T b) {

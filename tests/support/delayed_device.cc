@@ -61,6 +61,9 @@ class DelayedStream final : public Stream {
     return delay(call, done);
   }
   std::optional<Status> enqueue(Fused run, Event& done) override { return delay(run, done); }
+  std::optional<Status> enqueue(const Task& task, Event& done) override {
+    return delay(task, done);
+  }
 
  private:
   std::optional<Status> delay(const auto& call, Event& done) {

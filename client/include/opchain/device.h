@@ -29,6 +29,14 @@ struct LoadOptions {
   Index index = {};
 };
 
+// An op that a worker has from a plugin, for custom_op().
+struct CustomOpInfo {
+  std::string name;
+  std::string summary;
+  std::size_t inputs = 0;
+  std::size_t outputs = 0;
+};
+
 // One device of one worker, as reached through one session. If that session is lost, the device
 // stays lost: Cluster::add() gives new ones.
 class Device {
@@ -43,6 +51,7 @@ class Device {
   const std::string& worker() const;
   // False once the worker is known to be lost, or the session closed.
   bool alive() const;
+  std::vector<CustomOpInfo> custom_ops() const;
 
   // Files below the worker's data_dir, with the meanings of <opchain/files.h>. The data never
   // passes through the client.

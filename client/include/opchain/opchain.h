@@ -14,7 +14,9 @@
 #include <opchain/dtype.h>
 #include <opchain/error.h>
 #include <opchain/files.h>
+#include <opchain/function.h>
 #include <opchain/future.h>
+#include <opchain/gradient.h>
 #include <opchain/ops.h>
 #include <opchain/scalar.h>
 #include <opchain/scope.h>

@@ -24,6 +24,10 @@ from ._cluster import connect as connect
 from ._cluster import default_cluster as default_cluster
 from ._cluster import default_device as default_device
 from ._cluster import launch as launch
+from ._composite import Function as Function
+from ._composite import cond as cond
+from ._composite import function as function
+from ._composite import while_loop as while_loop
 from ._core import *
 from ._creation import asarray as asarray
 from ._creation import astype as astype
@@ -48,6 +52,10 @@ from ._functions import unique_all as unique_all
 from ._functions import unique_counts as unique_counts
 from ._functions import unique_inverse as unique_inverse
 from ._functions import unstack as unstack
+from ._gradients import custom_vjp as custom_vjp
+from ._gradients import grad as grad
+from ._gradients import value_and_grad as value_and_grad
+from ._gradients import vjp as vjp
 from ._waiting import Scope as Scope
 
 __version__ = _core._version

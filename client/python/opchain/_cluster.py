@@ -177,7 +177,12 @@ def default_cluster() -> Cluster:
 
 
 def default_device() -> Device:
-    """Where a tensor goes without `device=`: the first device of `default_cluster()`."""
+    """Where a tensor goes without `device=`: the first device of `default_cluster()`.
+
+    In a function that is being traced, it is the device of that function's tensors.
+    """
+    if traced := _core._trace_device():
+        return traced
     if devices := default_cluster().devices:
         return devices[0]
     error = WorkerLostError("the cluster has no worker left")

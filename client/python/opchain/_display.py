@@ -34,6 +34,8 @@ def _elements(x: Tensor) -> str:
 
 
 def represent(x: Tensor) -> str:
+    if _core._is_traced(x):
+        return f"{_PREFIX}<traced>, shape={x.shape}, dtype={x.dtype})"
     try:
         return f"{_PREFIX}{_elements(x)}, shape={x.shape}, dtype={x.dtype}, device={x.device})"
     except Error as error:
@@ -42,4 +44,5 @@ def represent(x: Tensor) -> str:
 
 def formatted(x: Tensor, specification: str) -> str:
     """One number formats as that number, so that f"{loss:.3f}" works."""
-    return format(x.item(), specification) if specification or x.ndim == 0 else represent(x)
+    is_number = specification or (x.ndim == 0 and not _core._is_traced(x))
+    return format(x.item(), specification) if is_number else represent(x)

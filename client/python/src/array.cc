@@ -1,20 +1,18 @@
 #include "client/python/src/array.h"
 
 #include <algorithm>
+#include <deque>
 
+#include "client/python/src/shadows.h"
 #include "client/src/caller.h"
 #include "client/src/ops/compose.h"
 
 namespace opchain::python {
 namespace {
 
-// The view rules move a pointer. This one is never followed, and no window leaves it far behind.
-std::byte* origin() {
-  return reinterpret_cast<std::byte*>(std::uintptr_t{1} << 62);  // NOLINT(*-int-to-ptr)
-}
-
 Attributes attributes_of(const TensorView& window) {
-  return {.shape = window.shape, .strides = window.strides, .offset = window.data - origin()};
+  return {
+      .shape = window.shape, .strides = window.strides, .offset = window.data - imaginary_origin()};
 }
 
 // Whether NumPy makes row-major results from an array with these strides.
@@ -57,6 +55,12 @@ class Array::Writing {
     if (target.view_ != nullptr && !target.view_->writable) {
       throw invalid("the tensor is a broadcast view, which is read-only; copy() it first").error();
     }
+    if (base_.frozen_ || (current_trace() != 0 && base_.trace_ != current_trace())) {
+      throw invalid(
+          "a branch, a loop's body or a function that is differentiated can't write to a tensor "
+          "from outside it; write to a copy(), and return that")
+          .error();
+    }
     std::erase_if(base_.doubts_, [](const auto& doubt) { return doubt.use_count() == 1; });
     if (!base_.doubts_.empty()) {
       throw invalid(
@@ -87,6 +91,14 @@ TensorObject Array::make(Tensor value, bool row_major) {
   return {std::move(object)};
 }
 
+Array& Array::base() {
+  Array& own = view_ == nullptr ? *this : *of(view_->base);
+  Shadows* const shadows = Shadows::current();
+  if (shadows == nullptr || !own.older_than(shadows->serial())) return own;
+  own.wait_for_writer();
+  return shadows->shadow_of(own, Tensor(own.value_));
+}
+
 void Array::wait_for_writer() const {
   if (writer_ == std::this_thread::get_id()) {
     throw invalid("a signal handler can't use a tensor that is being written").error();
@@ -102,12 +114,15 @@ void Array::wait_for_writer() const {
 Tensor Array::read_slowly() {
   Array& whole = base();
   whole.wait_for_writer();
-  if (view_ == nullptr) return value_;
-  if (view_->link.cache) return view_->link.cache;
+  if (view_ == nullptr) return whole.value_;
+  // The cache of an older view knows nothing of its base's shadow.
+  const bool shadowed = Shadows::current() != nullptr && older_than(Shadows::current()->serial());
+  if (view_->link.cache && !shadowed) return view_->link.cache;
   const std::uint64_t writes = whole.writes_;
   const Tensor elements = whole.value_;
   Tensor value = detail::call("window", {elements}, attributes_of(view_->window));
-  if (whole.writes_ == writes && !view_->link.is_linked()) {
+  const bool lasts = current_trace() == 0 || current_trace() == trace_;
+  if (lasts && whole.writes_ == writes && !view_->link.is_linked()) {
     view_->link.cache = value;
     whole.views_.push_back(view_->link);
   }
@@ -122,7 +137,8 @@ TensorSpec Array::spec() {
 Device Array::device() { return base().read().device(); }
 
 TensorView Array::window() {
-  return view_ != nullptr ? view_->window : dense_view({DType::kUInt8, spec().shape}, origin());
+  return view_ != nullptr ? view_->window
+                          : dense_view({DType::kUInt8, spec().shape}, imaginary_origin());
 }
 
 TensorObject Array::view(nb::handle self, std::string_view op, const Attributes& attributes,
@@ -219,6 +235,25 @@ void Array::modify(absl::FunctionRef<Tensor(Tensor&&)> change) {
   }
   const Writing writing(*this);
   writing.value() = change(std::move(writing.value()));
+}
+
+void Array::modify_all(std::span<Array* const> arrays,
+                       absl::FunctionRef<void(std::span<Tensor* const>)> change) {
+  std::vector<Tensor> windows(arrays.size());
+  std::vector<Tensor*> values;
+  {
+    std::deque<Writing> writings;
+    for (Array* const array : arrays) {
+      Tensor& window = windows[values.size()];
+      if (array->view_ != nullptr) window = array->read();
+      const Writing& writing = writings.emplace_back(*array);
+      values.push_back(window ? &window : &writing.value());
+    }
+    change(values);
+  }
+  for (std::size_t n = 0; n < arrays.size(); ++n) {
+    if (windows[n]) arrays[n]->write_window(arrays[n]->view_->window, windows[n]);
+  }
 }
 
 }  // namespace opchain::python

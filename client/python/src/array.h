@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "client/python/src/casters.h"
-#include "core/ops/attributes.h"
+#include "client/src/graph/trace.h"
 
 namespace opchain::python {
 
@@ -18,7 +18,8 @@ namespace opchain::python {
 class Array {
  public:
   // `row_major` says whether NumPy's array would certainly be so.
-  Array(Tensor value, bool row_major) : value_(std::move(value)), row_major_(row_major) {}
+  Array(Tensor value, bool row_major)
+      : value_(std::move(value)), row_major_(row_major), trace_(current_trace()) {}
   Array(const Array&) = delete;
   Array& operator=(const Array&) = delete;
 
@@ -29,7 +30,9 @@ class Array {
   }
   static inline PyTypeObject* type = nullptr;
 
-  Tensor read() { return view_ == nullptr && !written() ? value_ : read_slowly(); }
+  Tensor read() {
+    return view_ == nullptr && !written() && current_trace() == 0 ? value_ : read_slowly();
+  }
   TensorSpec spec();
   Device device();
   bool row_major() const { return view_ == nullptr ? row_major_ : view_->row_major; }
@@ -48,6 +51,19 @@ class Array {
   // Replaces all elements with change(elements), which has the same spec. It may take them over,
   // in the last op that it issues.
   void modify(absl::FunctionRef<Tensor(Tensor&&)> change);
+  // The same for several arrays with distinct bases. `change` replaces each tensor where it is.
+  static void modify_all(std::span<Array* const> arrays,
+                         absl::FunctionRef<void(std::span<Tensor* const>)> change);
+
+  // While a function is traced, that of an older array is its shadow.
+  Array& base();
+
+  // For tracing, during which only the trace's own arrays can be written.
+  void belong_to(std::uint64_t trace) { trace_ = trace; }
+  bool older_than(std::uint64_t trace) const { return trace_ < trace; }
+  void freeze() { frozen_ = true; }
+  bool ever_written() const { return writes_ > 0; }
+  bool is_traced() { return detail::Access::state(base().value_)->trace != 0; }
 
  private:
   using Hook =
@@ -60,7 +76,7 @@ class Array {
     };
 
     nb::object base;
-    // Of bytes, as if the base's elements were single bytes at kOrigin.
+    // Of bytes, as if the base's elements were single bytes at imaginary_origin().
     TensorView window;
     DType dtype;
     bool writable;
@@ -70,7 +86,10 @@ class Array {
 
   class Writing;
 
-  Array& base() { return view_ == nullptr ? *this : *of(view_->base); }
+  static std::uint64_t current_trace() {
+    const detail::Trace* const trace = detail::Trace::current();
+    return trace == nullptr ? 0 : trace->serial();
+  }
   bool written() const { return writer_.load(std::memory_order_relaxed) != std::thread::id(); }
   void wait_for_writer() const;
   Tensor read_slowly();
@@ -80,6 +99,7 @@ class Array {
   // These are a base's.
   Tensor value_;
   bool row_major_;
+  bool frozen_ = false;
   // Set while an op that takes `value_` over waits for credit, without the GIL.
   std::atomic<std::thread::id> writer_;
   std::uint64_t writes_ = 0;
@@ -88,6 +108,8 @@ class Array {
   std::vector<std::shared_ptr<void>> doubts_;
 
   std::unique_ptr<View> view_;
+  // The serial of the trace in which it was made, or 0.
+  std::uint64_t trace_;
 };
 
 // As NumPy treats values that have more dimensions than what they are assigned to.

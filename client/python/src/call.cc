@@ -142,8 +142,9 @@ void Call::show() {
              format_bytes(progress.total_bytes), 100 * progress.done_bytes / progress.total_bytes);
 }
 
-Device Call::device() const {
-  if (first_ != nullptr) return first_->device();
+Device Call::device() { return first_ != nullptr ? first_->device() : default_device(); }
+
+Device Call::default_device() {
   return nb::cast<Device>(from_package("_cluster", "default_device")());
 }
 

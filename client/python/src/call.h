@@ -44,13 +44,14 @@ class Call final : private detail::Supervisor {
     }
   }
   // That of the first Tensor seen, or else the default.
-  Device device() const;
+  Device device();
   // Anything that asarray() takes is uploaded to device().
   Tensor tensor(nb::handle argument);
   // The same, except that a Python number stays one. `typing` is that of the op that gets it.
   Value value(nb::handle argument, Typing typing = Typing::kPromote);
 
   TensorObject result(Tensor tensor) const { return Array::make(std::move(tensor), row_major_); }
+  bool row_major() const { return row_major_; }
   // Whether NumPy's result would be row-major, where that doesn't follow from the arguments.
   void set_row_major(bool row_major) { row_major_ = row_major; }
 
@@ -68,6 +69,7 @@ class Call final : private detail::Supervisor {
 
   bool block(absl::FunctionRef<bool()> wait) override { return without_gil(wait); }
   void check(const detail::Progress& progress) override;
+  Device default_device() override;
   void show();
 
   detail::Caller& caller_;

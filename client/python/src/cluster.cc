@@ -117,6 +117,15 @@ void bind_device(nb::module_& module) {
       .def_prop_ro("address", &Device::address, "Where the worker was dialled.")
       .def_prop_ro("worker", &Device::worker, "The worker's name in errors.")
       .def_prop_ro("alive", &Device::alive, "False once the worker is lost, or the session closed.")
+      .def_prop_ro(
+          "custom_ops",
+          [](const Device& self) {
+            nb::typed<nb::dict, nb::str, nb::str> summaries;
+            for (const CustomOpInfo& op : self.custom_ops())
+              summaries[op.name.c_str()] = op.summary;
+            return summaries;
+          },
+          "What each op of the worker's plugins does, by its name for custom_op().")
       .def(
           "__eq__",
           [](const Device& self, nb::handle other) {

@@ -13,7 +13,7 @@ class AnyFuture {
   // `convert` gets the value, if there is one, and returns an object. `lent` is memory that the
   // library may write to until the future resolves.
   template <class T, class Convert>
-  AnyFuture(Future<T> future, Convert convert, nb::object lent = {})
+  AnyFuture(Future<T> future, const Convert& convert, nb::object lent = {})
       : state_(detail::Access::state(future)), lent_(std::move(lent)) {
     take_ = [future = std::make_shared<Future<T>>(std::move(future)), convert]() -> nb::object {
       if constexpr (std::is_void_v<T>) {

@@ -33,5 +33,7 @@ NB_MODULE(_core, module) {
   bind_pointwise(module);
   bind_shaping(module);
   bind_math(module);
+  bind_composites(module);
+  bind_transforms(module);
   give_signatures(module.attr("sum"));
 }

@@ -13,5 +13,7 @@ void bind_cluster(nanobind::module_& module);
 void bind_pointwise(nanobind::module_& module);
 void bind_shaping(nanobind::module_& module);
 void bind_math(nanobind::module_& module);
+void bind_composites(nanobind::module_& module);
+void bind_transforms(nanobind::module_& module);
 
 }  // namespace opchain::python

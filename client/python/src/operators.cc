@@ -3,6 +3,7 @@
 #include "client/python/src/call.h"
 #include "client/python/src/function.h"
 #include "client/python/src/module.h"
+#include "client/src/graph/numbers.h"
 #include "client/src/ops/compose.h"
 
 namespace opchain::python {
@@ -29,14 +30,19 @@ TensorObject compute_in_place(const OpDef& op, nb::handle self, nb::handle other
   Call call;
   call.see(self);
   Array& array = *Array::of(self);
+  // Like the numbers that they stand for, traced ones never change.
+  if (detail::tracing() && detail::is_number(array.read()))
+    return compute(op, std::array{self, other});
   Value operand = op.kind == OpKind::kMatmul ? Value{call.tensor(other)} : call.value(other);
   if (operand.tensor) operand.tensor = array.apart(other, std::move(operand.tensor));
   const TensorSpec own = array.spec();
 
-  const TensorSpec* const specs[] = {&own,
-                                     operand.tensor ? &detail::spec_of(operand.tensor) : nullptr};
+  const bool is_tensor = operand.tensor && !detail::is_number(operand.tensor);
+  const TensorSpec* const specs[] = {&own, is_tensor ? &detail::spec_of(operand.tensor) : nullptr};
   Attributes attributes;
-  if (!operand.tensor) attributes.scalars.push_back(operand.scalar);
+  if (!is_tensor) {
+    attributes.scalars = {operand.tensor ? detail::stand_in_for(operand.tensor) : operand.scalar};
+  }
   Inferred inferred;
   Status fault = infer(op, attributes, specs, inferred);
   const DType dtype = inferred.output.dtype;
@@ -155,7 +161,8 @@ void bind_operators(nb::class_<Array>& tensor) {
 void bind_pointwise(nb::module_& module) {
   for (const OpDef& definition : all_ops()) {
     const std::string name(definition.name);
-    const bool special = name == "astype" || name == "copy" || name == "clip" || name == "threefry";
+    const bool special = name == "astype" || name == "bounded" || name == "copy" ||
+                         name == "clip" || name == "threefry";
     if ((definition.kind != OpKind::kPointwise && name != "matmul") || special) continue;
     const OpDef* const op = &definition;
     const std::string doc = name == "matmul" ? "The matrix product. Batches broadcast."

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "client/src/ops/compose.h"
+#include "opchain/gradient.h"
 
 namespace opchain {
 
@@ -25,7 +26,7 @@ Tensor affine(Tensor normal, DType dtype, const Tensor& weight, const Tensor& bi
 
 // At most 0, so that its exponential can't overflow.
 Tensor below_peak(const Tensor& x, const Axes& axes) {
-  const Tensor peak = max(x, axes, true);
+  const Tensor peak = stop_gradient(max(x, axes, true));
   return widened(x) - peak;
 }
 
@@ -47,7 +48,7 @@ Tensor log_softmax(const Tensor& x, const Axes& axes) {
 
 Tensor logsumexp(const Tensor& x, const Axes& axes, bool keepdims) {
   if (reduced_count("logsumexp", x, axes) == 0) return log(sum(x, axes, keepdims, float_result(x)));
-  Tensor peak = widened(max(x, axes, true));
+  Tensor peak = widened(stop_gradient(max(x, axes, true)));
   peak = where(isfinite(peak), peak, 0);
   Tensor total = log(sum(exp(x - peak), axes, keepdims));
   const Shape shape = total.shape();

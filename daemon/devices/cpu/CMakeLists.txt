@@ -13,7 +13,7 @@ add_library(
   concat.cc
   cpu_device.cc
   creation.cc
-  graph.cc
+  expression.cc
   host_heap.cc
   indices.cc
   kernel_finder.cc

@@ -45,6 +45,16 @@ void prepare_and_run(std::shared_ptr<Job> job, ThreadPool& pool, const std::atom
   done.signal(std::move(status));
 }
 
+class TaskJob final : public Job {
+ public:
+  explicit TaskJob(std::function<Status(void*)> task) : task_(std::move(task)) {}
+
+  Status run(const Step& /*step*/) override { return task_(nullptr); }
+
+ private:
+  std::function<Status(void*)> task_;
+};
+
 class CpuStream final : public Stream {
  public:
   CpuStream(KernelCache& kernels, Blas& blas, ThreadPool& pool, TaskThreads& preparers)
@@ -60,18 +70,33 @@ class CpuStream final : public Stream {
   }
 
   std::optional<Status> enqueue(Fused run, Event& done) override {
-    std::shared_ptr<Job> job = make_job(run.calls);
+    Memo own;
+    Memo& memo = run.memo != nullptr ? *run.memo : own;
+    if (memo == nullptr || !static_cast<Job*>(memo.get())->rebind()) {
+      memo = std::shared_ptr<Job>(make_job(run.calls));
+    }
+    Job& job = *static_cast<Job*>(memo.get());
+    const bool ready = job.ready();
+    if (ready && (job.work() <= kInlineWork ||
+                  (job.work() <= kSolitaryWork && pool_.would_not_help(job, this)))) {
+      return run_here(job);
+    }
+
+    std::shared_ptr<Job> shared = std::static_pointer_cast<Job>(memo);
+    own = nullptr;
     const std::atomic<bool>& abandoned = run.calls.front().abandoned;
-    if (!job->ready()) {
-      preparers_.submit([job = std::move(job), &pool = pool_, &abandoned, &done]() mutable {
+    if (ready) {
+      pool_.submit(std::move(shared), abandoned, done);
+    } else {
+      preparers_.submit([job = std::move(shared), &pool = pool_, &abandoned, &done]() mutable {
         prepare_and_run(std::move(job), pool, abandoned, done);
       });
-    } else if (job->work() <= kInlineWork ||
-               (job->work() <= kSolitaryWork && pool_.would_not_help(*job, this))) {
-      return run_here(*job);
-    } else {
-      pool_.submit(std::move(job), abandoned, done);
     }
+    return std::nullopt;
+  }
+
+  std::optional<Status> enqueue(const Task& task, Event& done) override {
+    pool_.submit(std::make_shared<TaskJob>(task.run), task.abandoned, done);
     return std::nullopt;
   }
 

@@ -80,6 +80,9 @@ class Job {
     return next == kernels_.end() ? Status() : (*next)->compile();
   }
 
+  // Readies the job to run again, after its views' data pointers have changed. False if it can't.
+  virtual bool rebind() { return false; }
+
   virtual Status run(const Step& step) = 0;
   // Follows the last step, if all went well.
   virtual void finish() {}

@@ -101,7 +101,8 @@ std::int64_t batch_stride(const TensorView& view, std::size_t axis, std::size_t 
 class MatmulJob final : public Job {
  public:
   MatmulJob(const Call& call, KernelFinder& kernels, Blas& blas)
-      : blas_(blas),
+      : call_(call),
+        blas_(blas),
         working_(working_dtype(call.compute)),
         a_(input_side(*call.inputs[0], true)),
         b_(input_side(*call.inputs[1], false)) {
@@ -124,6 +125,13 @@ class MatmulJob final : public Job {
     if (!Job::ready()) return Job::prepare();
     blas_.prepare();
     return {};
+  }
+
+  bool rebind() override {
+    a_.data = call_.inputs[0]->data;
+    b_.data = call_.inputs[1]->data;
+    c_.data = call_.output.data;
+    return true;
   }
 
   Status run(const Step& step) override {
@@ -222,6 +230,7 @@ class MatmulJob final : public Job {
     return {scratch, columns, side.transposed};
   }
 
+  const Call& call_;
   Blas& blas_;
   const DType working_;
   Side a_;

@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "core/ops/promotion.h"
-#include "daemon/devices/cpu/graph.h"
+#include "daemon/devices/cpu/expression.h"
 #include "daemon/devices/cpu/jobs.h"
 #include "daemon/devices/cpu/sweep.h"
 
@@ -10,28 +10,35 @@ namespace opchain::daemon {
 namespace {
 
 // The loops follow the output through memory.
-Nest make_nest(const Graph& graph, const TensorView& output) {
+Nest make_nest(const Expression& expression, const TensorView& output) {
   absl::InlinedVector<std::size_t, 4> order(output.shape.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, std::greater{},
                     [&](std::size_t axis) { return std::abs(output.strides[axis]); });
   Nest nest;
-  for (const std::size_t axis : order) nest.append(graph.axis(output.shape, axis, 0));
+  for (const std::size_t axis : order) nest.append(expression.axis(output.shape, axis, 0));
   return nest;
 }
 
 class PointwiseJob final : public Job {
  public:
   PointwiseJob(std::span<const Call> calls, KernelFinder& kernels)
-      : graph_(calls), sweep_(make_nest(graph_, calls.back().output), graph_.origins, graph_.spec) {
-    sweep_.bind(*use(kernels.find(graph_.spec)));
+      : expression_(calls),
+        sweep_(make_nest(expression_, calls.back().output), expression_.origins, expression_.spec) {
+    sweep_.bind(*use(kernels.find(expression_.spec)));
     set_plan(sweep_.tiles(), 1, sweep_.work());
+  }
+
+  bool rebind() override {
+    expression_.rebind();
+    sweep_.move_to(expression_.origins);
+    return true;
   }
 
   Status run(const Step& step) override { return sweep_.run(step.tile); }
 
  private:
-  Graph graph_;
+  Expression expression_;
   Sweep sweep_;
 };
 

@@ -53,15 +53,15 @@ struct Strip {
 class ReductionJob final : public Job {
  public:
   ReductionJob(std::span<const Call> calls, const Call& call, KernelFinder& kernels)
-      : graph_(calls),
+      : expression_(calls),
         output_(call.output),
         fold_(fold_of(call.op.name)),
         dtype_(accumulator_dtype(fold_, call.compute)),
         plan_(*call.inputs[0], *resolve_axes(call.attributes.axes, call.inputs[0]->shape.size()),
-              output_.dtype, fold_, graph_),
+              output_.dtype, fold_, expression_),
         mean_(call.op.name == "mean"),
         count_(static_cast<double>(plan_.other_folded.size() * plan_.folded.extent)) {
-    KernelSpec& spec = graph_.spec;
+    KernelSpec& spec = expression_.spec;
     spec.nodes.back().dtype = dtype_;
     spec.sink = {plan_.rows_are_folded ? Stride::kUniform : Stride::kDense, fold_};
     classify_operands(spec, plan_.rows_are_folded ? plan_.folded : plan_.kept,
@@ -75,6 +75,11 @@ class ReductionJob final : public Job {
     }
     set_plan(ceil_div(plan_.strips, plan_.strips_per_tile) * plan_.parts, plan_.steps_per_part,
              total_work(plan_.work, fold_kernel_->cost()));
+  }
+
+  bool rebind() override {
+    expression_.rebind();
+    return true;
   }
 
   Status run(const Step& step) override {
@@ -162,7 +167,7 @@ class ReductionJob final : public Job {
     std::array<Operand, std::tuple_size_v<Offsets>> operands;
     Operand* next = operands.data();
     std::size_t array = ReductionPlan::kFirstOperand;
-    for (std::byte* const origin : graph_.origins) {
+    for (std::byte* const origin : expression_.origins) {
       const std::int64_t kept = plan_.kept.strides[array];
       const std::int64_t folded = plan_.folded.strides[array];
       const std::int64_t offset = offset_of(strip, array) +
@@ -186,7 +191,7 @@ class ReductionJob final : public Job {
     (*store_kernel_)(operands, 1, strip.length);
   }
 
-  Graph graph_;
+  Expression expression_;
   const TensorView& output_;
   const Fold fold_;
   const DType dtype_;  // Of the accumulators.

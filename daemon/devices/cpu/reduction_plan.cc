@@ -25,14 +25,14 @@ bool prefers_folded_rows(const Axis& kept, const Axis& folded) {
 }  // namespace
 
 ReductionPlan::ReductionPlan(const TensorView& input, const AxisSet& axes, DType output, Fold fold,
-                             const Graph& graph) {
+                             const Expression& expression) {
   std::int64_t output_stride = item_bytes(output);
   for (std::size_t axis = 0; axis < input.shape.size(); ++axis) {
     if (!axes[axis]) output_stride *= input.shape[axis];
   }
   absl::InlinedVector<Axis, 4> folded_axes;
   for (std::size_t axis = 0; axis < input.shape.size(); ++axis) {
-    Axis along = graph.axis(input.shape, axis, kFirstOperand);
+    Axis along = expression.axis(input.shape, axis, kFirstOperand);
     along.strides[0] = byte_stride(input, axis);
     if (axes[axis]) {
       folded_axes.push_back(along);

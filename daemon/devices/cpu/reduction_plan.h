@@ -4,7 +4,7 @@
 
 #include "core/ops/axes.h"
 #include "daemon/compiler/kernel_spec.h"
-#include "daemon/devices/cpu/graph.h"
+#include "daemon/devices/cpu/expression.h"
 #include "daemon/devices/cpu/nest.h"
 
 namespace opchain::daemon {
@@ -20,9 +20,9 @@ namespace opchain::daemon {
 struct ReductionPlan {
   static constexpr std::size_t kFirstOperand = 2;
 
-  // The input isn't empty. It need have no data, if `graph` computes it.
+  // The input isn't empty. It need have no data, if `expression` computes it.
   ReductionPlan(const TensorView& input, const AxisSet& axes, DType output, Fold fold,
-                const Graph& graph);
+                const Expression& expression);
 
   Axis kept;
   Axis folded;

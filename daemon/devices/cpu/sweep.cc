@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "daemon/devices/cpu/graph.h"
+#include "daemon/devices/cpu/expression.h"
 #include "daemon/devices/cpu/job.h"
 
 namespace opchain::daemon {
@@ -59,25 +59,28 @@ void Sweep::bind(const Kernel& kernel) {
 std::int64_t Sweep::tiles() const { return ceil_div(blocks_, blocks_per_tile_); }
 
 Status Sweep::run(std::int64_t tile) const {
+  // The divisions below would take longer than a small kernel.
+  if (blocks_ == 1) return run_block(0, 0, 0);
   const std::int64_t across = ceil_div(columns_.extent, block_columns_);
   const std::int64_t down = ceil_div(rows_.extent, block_rows_);
   const std::int64_t end = std::min(blocks_, (tile + 1) * blocks_per_tile_);
   for (std::int64_t block = tile * blocks_per_tile_; block < end; ++block) {
-    const std::int64_t column = block % across * block_columns_;
-    const std::int64_t row = block / across % down * block_rows_;
-    const std::int64_t outer = block / across / down;
-    std::array<Operand, std::tuple_size_v<Offsets>> operands;
-    for (std::size_t i = 0; i < arrays_.size(); ++i) {
-      const std::int64_t offset =
-          outer_.offset(outer, i) + (row * rows_.strides[i]) + (column * columns_.strides[i]);
-      operands[i] = {arrays_[i] + offset, rows_.strides[i], columns_.strides[i]};
-    }
-    if ((*kernel_)(operands.data(), std::min(block_rows_, rows_.extent - row),
-                   std::min(block_columns_, columns_.extent - column))) {
-      return kernel_->spec().nodes.back().op->integer_fault();
-    }
+    OPCHAIN_RETURN_IF_FAILED(run_block(block / across / down, block / across % down * block_rows_,
+                                       block % across * block_columns_));
   }
   return {};
+}
+
+Status Sweep::run_block(std::int64_t outer, std::int64_t row, std::int64_t column) const {
+  std::array<Operand, std::tuple_size_v<Offsets>> operands;
+  for (std::size_t i = 0; i < arrays_.size(); ++i) {
+    const std::int64_t offset = (outer == 0 ? 0 : outer_.offset(outer, i)) +
+                                (row * rows_.strides[i]) + (column * columns_.strides[i]);
+    operands[i] = {arrays_[i] + offset, rows_.strides[i], columns_.strides[i]};
+  }
+  const bool faulted = (*kernel_)(operands.data(), std::min(block_rows_, rows_.extent - row),
+                                  std::min(block_columns_, columns_.extent - column));
+  return faulted ? kernel_->spec().nodes.back().op->integer_fault() : Status();
 }
 
 }  // namespace opchain::daemon

@@ -1,6 +1,8 @@
 // One pass of a pointwise kernel over arrays of any strides.
 #pragma once
 
+#include <algorithm>
+
 #include "daemon/devices/cpu/kernel_finder.h"
 #include "daemon/devices/cpu/nest.h"
 
@@ -18,12 +20,16 @@ class Sweep {
   // Comes before all that follows. The kernel outlives the sweep.
   void bind(const Kernel& kernel);
 
+  void move_to(const Arrays& arrays) { std::ranges::copy(arrays, arrays_.begin()); }
+
   // As total_work() gives it.
   std::int64_t work() const { return work_; }
   std::int64_t tiles() const;
   Status run(std::int64_t tile) const;
 
  private:
+  Status run_block(std::int64_t outer, std::int64_t row, std::int64_t column) const;
+
   Nest outer_;
   Axis rows_;
   Axis columns_;

@@ -26,7 +26,7 @@ class ThreadPool {
   ~ThreadPool();
 
   // Thread-safe, and never waits. The job is ready(). `done` is signalled from a pool thread once
-  // the job has been destroyed. If several tiles fail, the status is that of the first.
+  // the pool has let go of the job. If several tiles fail, the status is that of the first.
   void submit(std::shared_ptr<Job> job, const std::atomic<bool>& abandoned, Event& done);
 
   // Whether `job` should rather run on the thread that has it: the pool is idle and couldn't share

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <bitset>
 
-#include "core/ops/axes.h"
 #include "daemon/runtime/worker.h"
 
 namespace opchain::daemon {
@@ -17,12 +16,6 @@ constexpr std::int64_t kHot = std::int64_t{1} << 23;
 constexpr std::size_t kMaxViews = 32;
 
 TensorView& output_of(const Op& op) { return op.outputs[0]->value.view; }
-
-// Whether axis `outer` carries on where `inner` ends.
-bool joins(const TensorView& view, const Dims& shape, std::size_t outer, std::size_t inner) {
-  return broadcast_stride(view, outer, shape.size()) ==
-         broadcast_stride(view, inner, shape.size()) * shape[inner];
-}
 
 }  // namespace
 
@@ -151,27 +144,12 @@ class RunFinder {
     best_ = {members_.size(), views_.size(), stored, absl::HashOf(signature_, stored.to_ulong())};
   }
 
-  // The condition of Fused.
   bool reduction_keeps_its_order(const Set& stored) const {
     Views others = outside_;
     for (std::size_t n = 0; n + 1 < members_.size(); ++n) {
       if (stored[n]) others.push_back(&output_of(*members_[n].op));
     }
-    const TensorView& input = *members_.back().inputs[0];
-    const Dims& shape = input.shape;
-    const AxisSet reduced = *resolve_axes(members_.back().op->attributes().axes, shape.size());
-    for (std::size_t outer = 0; outer < shape.size(); ++outer) {
-      for (std::size_t inner = 0; inner < shape.size(); ++inner) {
-        const auto joined = [&](const TensorView* view) {
-          return joins(*view, shape, outer, inner);
-        };
-        if (shape[outer] > 1 && shape[inner] > 1 && reduced[outer] == reduced[inner] &&
-            joined(&input) && !std::ranges::all_of(others, joined)) {
-          return false;
-        }
-      }
-    }
-    return true;
+    return keeps_its_order(*members_.back().inputs[0], members_.back().op->attributes(), others);
   }
 
   decltype(FusedRun::members_)& members_;

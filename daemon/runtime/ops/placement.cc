@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/ops/axes.h"
 #include "daemon/runtime/worker.h"
 
 namespace opchain::daemon {
@@ -60,12 +61,21 @@ Views views_of(const Op& op) {
   return views;
 }
 
+Dims output_strides(const OpDef& op, const Dims& shape, const Views& inputs) {
+  const bool follows = shape.size() > 1 && op.kind == OpKind::kPointwise && op.name != "copy";
+  return follows ? pointwise_strides(shape, inputs) : dense_strides(shape);
+}
+
+Status check_device(const Op& op, const Object& input) {
+  if (input.value.device == op.device) [[likely]] {
+    return {};
+  }
+  return invalid("object {} is on device {}, not {}", input.id, input.value.device, op.device);
+}
+
 Status plan_output(Op& op, const Views& inputs) {
   for (const Ref<Object>& input : op.inputs) {
-    if (input != nullptr && input->value.device != op.device) [[unlikely]] {
-      return invalid("object {} is on device {}, not {}", input->id, input->value.device,
-                     op.device);
-    }
+    if (input != nullptr) OPCHAIN_RETURN_IF_FAILED(check_device(op, *input));
   }
   const absl::InlinedVector<const TensorSpec*, 4> specs(inputs.begin(), inputs.end());
   Inferred inferred;
@@ -74,20 +84,44 @@ Status plan_output(Op& op, const Views& inputs) {
 
   TensorView& output = op.outputs[0]->value.view;
   static_cast<TensorSpec&>(output) = std::move(inferred.output);
-  const bool follows = output.shape.size() > 1 && op.definition->kind == OpKind::kPointwise &&
-                       op.definition->name != "copy";
-  output.strides = follows ? pointwise_strides(output.shape, inputs) : dense_strides(output.shape);
+  output.strides = output_strides(*op.definition, output.shape, inputs);
   return {};
+}
+
+bool lies_over(const TensorView& output, const TensorView& input) {
+  return item_size(input.dtype) == item_size(output.dtype) && input.shape == output.shape &&
+         same_layout(input.shape, input.strides, output.strides);
+}
+
+bool is_free_for(const Op& op, const Storage& storage, const TensorView& output) {
+  // Storage from a lookup is another session's, even when its other holders have gone.
+  return storage.use_count() == 1 && &storage.account() == &op.session.account(op.device) &&
+         storage.bytes() == output.bytes();
 }
 
 bool can_overwrite(const Op& op, const Object& input, std::size_t references,
                    const TensorView& output) {
-  const auto& [view, storage, device] = input.value;
-  // Storage from a lookup is another session's, even when its other holders have gone.
-  return input.use_count() == references && storage->use_count() == 1 &&
-         &storage->account() == &op.session.account(op.device) &&
-         item_size(view.dtype) == item_size(output.dtype) && storage->bytes() == output.bytes() &&
-         view.shape == output.shape && same_layout(view.shape, view.strides, output.strides);
+  return input.use_count() == references && is_free_for(op, *input.value.storage, output) &&
+         lies_over(output, input.value.view);
+}
+
+bool keeps_its_order(const TensorView& input, const Attributes& reduction, const Views& others) {
+  const Dims& shape = input.shape;
+  const AxisSet reduced = *resolve_axes(reduction.axes, shape.size());
+  for (std::size_t outer = 0; outer < shape.size(); ++outer) {
+    for (std::size_t inner = 0; inner < shape.size(); ++inner) {
+      // Whether axis `outer` carries on where `inner` ends.
+      const auto joined = [&](const TensorView* view) {
+        return broadcast_stride(*view, outer, shape.size()) ==
+               broadcast_stride(*view, inner, shape.size()) * shape[inner];
+      };
+      if (shape[outer] > 1 && shape[inner] > 1 && reduced[outer] == reduced[inner] &&
+          joined(&input) && !std::ranges::all_of(others, joined)) {
+        return false;
+      }
+    }
+  }
+  return true;
 }
 
 }  // namespace opchain::daemon

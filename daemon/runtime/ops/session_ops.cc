@@ -10,6 +10,13 @@ constexpr OpType::Range kOne{1, 1};
 
 constexpr auto kSessionOps = std::to_array<OpType>({
     {.name = "fetch", .run = run_fetch, .inputs = kOne},
+    {.name = "call",
+     .run = run_call,
+     .inputs = {1, Limits::kMaxOperands},
+     .outputs = {0, Limits::kMaxOperands},
+     .waits_for_inputs = false,
+     .is_composite = true},
+    {.name = "define", .run = run_define, .outputs = kOne},
     {.name = "upload", .run = run_upload, .outputs = kOne},
     {.name = "append", .run = run_append, .inputs = kOne, .waits_for_inputs = false},
     {.name = "describe", .run = run_describe, .inputs = kOne, .waits_for_inputs = false},

@@ -5,6 +5,11 @@
 
 namespace opchain::daemon {
 
+// composite.cc
+Activity run_define(Op& op);
+Activity run_call(Op& op);
+Activity run_custom(Op& op);
+
 // compute.cc
 Activity run_tensor_op(Op& op);
 
@@ -30,6 +35,13 @@ Activity run_sync(Op& op);
 // Stands for every op of core's registry, whose shape rules check the inputs.
 inline constexpr OpType kTensorOp{
     .name = "op", .run = run_tensor_op, .inputs = {0, Limits::kMaxOperands}, .outputs = {1, 1}};
+
+// Stands for every op of a plugin.
+inline constexpr OpType kCustomOp{.name = "op",
+                                  .run = run_custom,
+                                  .inputs = {0, Limits::kMaxCustomOperands},
+                                  .outputs = {0, Limits::kMaxCustomOperands},
+                                  .is_composite = true};
 
 // Null if there is no such op.
 const OpType* find_session_op(std::string_view name);

@@ -1,6 +1,7 @@
 // The ops whose tensors outlive a session: under a published name, or in a file.
 #include "core/text.h"
 #include "daemon/runtime/ops/session_ops.h"
+#include "daemon/runtime/ops/side_effects.h"
 #include "daemon/runtime/worker.h"
 
 namespace opchain::daemon {
@@ -8,14 +9,19 @@ namespace {
 
 // Runs `work(folder)` off the loop, as the disk may take any time.
 template <class Work>
-auto on_disk(Op& op, Completion& completion, const Work& work) {
+void start_on_disk(Op& op, Completion& completion, Work work) {
   Worker& worker = op.session.worker();
   if (const Folder* const folder = worker.data()) {
-    worker.background().submit([&completion, &work, folder] { completion.signal(work(*folder)); });
+    worker.background().submit([&completion, work, folder] { completion.signal(work(*folder)); });
   } else {
     completion.signal(
         failure(ErrorCode::kPermissionDenied, "the worker has no data_dir, so it uses no files"));
   }
+}
+
+template <class Work>
+auto on_disk(Op& op, Completion& completion, const Work& work) {
+  start_on_disk(op, completion, std::cref(work));
   return completion.wait(Wait::kDisk);
 }
 
@@ -34,23 +40,24 @@ Status write_tensor(TensorWriter& writer, const TensorView& view, const Op& op) 
 }
 
 // The name of an op's n-th tensor in its file.
-std::string name_of(const Op& op, std::size_t n) {
-  return op.attributes().names.empty() ? std::string() : op.attributes().names[n];
+std::string name_of(const Attributes& attributes, std::size_t n) {
+  return attributes.names.empty() ? std::string() : attributes.names[n];
 }
 
-Status check_names(const Op& op, std::size_t tensors) {
-  const std::size_t names = op.attributes().names.size();
+Status check_names(const Attributes& attributes, std::size_t tensors) {
+  const std::size_t names = attributes.names.size();
   if (names == tensors || (names == 0 && tensors == 1)) return {};
   return invalid("it has {} names for {} tensors", names, tensors);
 }
 
 }  // namespace
 
-Activity run_publish(Op& op) {
+Status publish(Op& op, const std::string& name, HeldTensor value) {
   Worker& worker = op.session.worker();
-  Publication publication{op.inputs[0]->value, op.session.options().client, worker.loop().now()};
-  co_return worker.publish(op.attributes().name, std::move(publication));
+  return worker.publish(name, {std::move(value), op.session.options().client, worker.loop().now()});
 }
+
+Activity run_publish(Op& op) { return publish(op, op.attributes().name, op.inputs[0]->value); }
 
 Activity run_lookup(Op& op) {
   const Result<const Publication*> found = op.session.worker().lookup(op.attributes().name);
@@ -79,7 +86,8 @@ Activity run_header(Op& op) {
 }
 
 Activity run_load(Op& op) {
-  if (Status status = check_names(op, op.outputs.size()); !status.ok()) co_return status;
+  if (Status status = check_names(op.attributes(), op.outputs.size()); !status.ok())
+    co_return status;
   const Attributes& attributes = op.attributes();
 
   std::unique_ptr<TensorReader> reader;
@@ -89,7 +97,7 @@ Activity run_load(Op& op) {
     if (!opened.ok()) return opened.status();
     reader = std::move(*opened);
     for (std::size_t n = 0; n < op.outputs.size(); ++n) {
-      const Result<std::size_t> tensor = reader->find(name_of(op, n));
+      const Result<std::size_t> tensor = reader->find(name_of(attributes, n));
       if (!tensor.ok()) return tensor.status();
       const Result<TensorSpec> spec = reader->spec(*tensor, attributes.index);
       if (!spec.ok()) return spec.status();
@@ -120,23 +128,27 @@ Activity run_load(Op& op) {
   co_return data.status();
 }
 
-Activity run_save(Op& op) {
-  if (Status status = check_names(op, op.inputs.size()); !status.ok()) co_return status;
-  const auto write = [&](const Folder& folder) -> Status {
-    std::vector<TensorInfo> tensors;
-    for (const Ref<Object>& input : op.inputs) {
-      tensors.push_back(input->value.view.info(name_of(op, tensors.size())));
+void start_saving(Op& op, const Attributes& attributes, const Views& tensors, Completion& saved) {
+  start_on_disk(op, saved, [&op, &attributes, tensors](const Folder& folder) -> Status {
+    OPCHAIN_RETURN_IF_FAILED(check_names(attributes, tensors.size()));
+    std::vector<TensorInfo> infos;
+    for (const TensorView* view : tensors) {
+      infos.push_back(view->info(name_of(attributes, infos.size())));
     }
-    const auto writer = folder.create(op.attributes().path, tensors);
+    const auto writer = folder.create(attributes.path, infos);
     if (!writer.ok()) return writer.status();
-    for (const Ref<Object>& input : op.inputs) {
-      OPCHAIN_RETURN_IF_FAILED(write_tensor(**writer, input->value.view, op));
+    for (const TensorView* view : tensors) {
+      OPCHAIN_RETURN_IF_FAILED(write_tensor(**writer, *view, op));
     }
     return (*writer)->commit();
-  };
-  Completion written(op);
-  co_await on_disk(op, written, write);
-  co_return written.status();
+  });
+}
+
+Activity run_save(Op& op) {
+  Completion saved(op);
+  start_saving(op, op.attributes(), views_of(op), saved);
+  co_await saved.wait(Wait::kDisk);
+  co_return saved.status();
 }
 
 }  // namespace opchain::daemon

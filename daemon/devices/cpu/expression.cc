@@ -1,4 +1,4 @@
-#include "daemon/devices/cpu/graph.h"
+#include "daemon/devices/cpu/expression.h"
 
 #include <algorithm>
 
@@ -19,7 +19,7 @@ std::size_t producer_of(const TensorView* view, std::span<const Call> calls) {
 
 }  // namespace
 
-Graph::Graph(std::span<const Call> calls) {
+Expression::Expression(std::span<const Call> calls) {
   add_inputs(calls);
   const std::size_t inputs = views_.size();
   auto scalar = views_.begin();
@@ -50,7 +50,7 @@ Graph::Graph(std::span<const Call> calls) {
 }
 
 // A tensor that is used twice is loaded once.
-void Graph::add_inputs(std::span<const Call> calls) {
+void Expression::add_inputs(std::span<const Call> calls) {
   for (std::size_t n = 0; n < calls.size(); ++n) {
     const Call& call = calls[n];
     const Scalar* scalar = call.attributes.scalars.data();
@@ -70,13 +70,13 @@ void Graph::add_inputs(std::span<const Call> calls) {
   }
 }
 
-void Graph::add_operand(const TensorView* view, std::byte* origin) {
+void Expression::add_operand(const TensorView* view, std::byte* origin) {
   check_invariant(views_.size() < Fused::kMaxOperands, "a fused run has few enough operands");
   views_.push_back(view);
   origins.push_back(origin);
 }
 
-Axis Graph::axis(const Dims& shape, std::size_t axis, std::size_t first) const {
+Axis Expression::axis(const Dims& shape, std::size_t axis, std::size_t first) const {
   Axis result{shape[axis]};
   for (const TensorView* view : views_) {
     if (view != nullptr) {

@@ -9,11 +9,18 @@ namespace opchain::daemon {
 
 // The calls are one op, or a Fused run. A reduction at the end becomes a node that converts its
 // input, and the sink is left for the fold.
-class Graph {
+class Expression {
  public:
-  explicit Graph(std::span<const Call> calls);
-  Graph(const Graph&) = delete;
-  Graph& operator=(const Graph&) = delete;
+  explicit Expression(std::span<const Call> calls);
+  Expression(const Expression&) = delete;
+  Expression& operator=(const Expression&) = delete;
+
+  // Reads the origins again from the views.
+  void rebind() {
+    for (std::size_t n = 0; n < views_.size(); ++n) {
+      if (views_[n] != nullptr) origins[n] = views_[n]->data;
+    }
+  }
 
   // One axis of `shape`, with the operands as the arrays from `first` on.
   Axis axis(const Dims& shape, std::size_t axis, std::size_t first) const;

@@ -1,0 +1,53 @@
+// One call's way through a plan: all of it that needs no waiting.
+#pragma once
+
+#include <absl/container/flat_hash_set.h>
+
+#include "daemon/runtime/graph/function.h"
+#include "daemon/runtime/graph/plan.h"
+
+namespace opchain::daemon {
+
+class Execution {
+ public:
+  // `arguments` are inputs of the op that have resolved, and suit the function. The op lets go of
+  // them, so that those it has released can be written over.
+  Execution(Op& op, Ref<Function> function, std::span<const Ref<Object>> arguments);
+  Execution(const Execution&) = delete;
+  Execution& operator=(const Execution&) = delete;
+  ~Execution();
+
+  // Goes on to a step that needs the device, the disk or memory. Its inputs are sound, and the
+  // outputs that could reuse storage have it. Null at the end, and when other work should have a
+  // turn.
+  PlanStep* advance();
+  // For that step.
+  void complete(const Status& status);
+  bool ended() const { return next_ == plan_->steps.size(); }
+
+  const std::atomic<bool>& abandoned() const { return plan_->abandoned; }
+  // The latest failure, which has been reported.
+  const Status& status() const { return status_; }
+
+ private:
+  bool begin(PlanStep& step);
+  bool begin_op(PlanStep& step);
+  void leave(const PlanStep& step);
+  void fail(const PlanStep& step, const Status& error);
+  bool turn_is_over();
+
+  Op& op_;
+  Ref<Function> function_;
+  std::unique_ptr<Plan> plan_;
+  PlanStep* current_ = nullptr;
+  std::size_t next_ = 0;
+
+  std::int64_t weight_ = 0;
+  Time turn_end_;
+
+  Status status_;
+  std::size_t failures_ = 0;
+  absl::flat_hash_set<std::uint64_t> reported_;
+};
+
+}  // namespace opchain::daemon

@@ -1,0 +1,183 @@
+// The ops that define and call graphs. A custom op runs as a graph of one node.
+#include <functional>
+
+#include "core/ops/promotion.h"
+#include "daemon/runtime/graph/execution.h"
+#include "daemon/runtime/ops/launch.h"
+#include "daemon/runtime/ops/session_ops.h"
+#include "daemon/runtime/ops/side_effects.h"
+#include "daemon/runtime/worker.h"
+
+namespace opchain::daemon {
+namespace {
+
+using Arguments = std::span<const Ref<Object>>;
+
+Status check_arguments(const Op& op, const Graph& graph, Arguments arguments) {
+  const auto& scalars = op.attributes().scalars;
+  if (arguments.size() != graph.parameters.size()) {
+    return invalid("{} takes {} arguments, not {}", graph.name, graph.parameters.size(),
+                   arguments.size());
+  }
+  auto scalar = scalars.begin();
+  for (std::size_t n = 0; n < arguments.size(); ++n) {
+    const TensorSpec& wanted = graph.values[graph.parameters[n]];
+    const Object* const given = arguments[n].get();
+    if (given == nullptr) {
+      if (scalar == scalars.end() || !wanted.shape.empty()) {
+        return invalid("argument {} of {} must be {}", n, graph.name, to_string(wanted));
+      }
+      OPCHAIN_RETURN_IF_FAILED(check_fits(*scalar++, wanted.dtype));
+    } else if (given->error.ok()) {
+      OPCHAIN_RETURN_IF_FAILED(check_device(op, *given));
+      if (wanted == given->value.view) continue;
+      return invalid("argument {} of {} must be {}, not {}", n, graph.name, to_string(wanted),
+                     to_string(given->value.view));
+    }
+  }
+  return {};
+}
+
+Status describe_outputs(Op& op, const Graph& graph) {
+  if (op.outputs.size() != graph.results.size()) {
+    return invalid("it gives {} outputs, not {}", graph.results.size(), op.outputs.size());
+  }
+  for (std::size_t n = 0; n < op.outputs.size(); ++n) {
+    op.outputs[n]->describe(graph.values[graph.results[n]]);
+  }
+  return {};
+}
+
+Result<Ref<Function>> function_of_custom_op(const Op& op) {
+  auto graph = std::make_unique<Graph>();
+  GraphNode node{.name = std::string(op.name()),
+                 .attributes = {.shape = op.attributes().shape},
+                 .origin = op.origin};
+  auto scalar = op.attributes().scalars.begin();
+  for (const Ref<Object>& input : op.inputs) {
+    if (input == nullptr && scalar == op.attributes().scalars.end()) {
+      return invalid("it has too few scalars");
+    }
+    node.inputs.push_back(graph->add_value(input ? TensorSpec(input->value.view)
+                                                 : TensorSpec{dtype_of(*scalar++), {}}));
+  }
+  graph->parameters = node.inputs;
+  for (std::int32_t n = 0; n < op.extras->custom->definition().output_count; ++n) {
+    graph->results.push_back(graph->values.size() + n);
+  }
+  graph->nodes.push_back(std::move(node));
+  return Function::define(op.session, std::move(graph));
+}
+
+Views views_of(const Slots& slots) {
+  Views views;
+  for (const Slot* slot : slots) views.push_back(&slot->view);
+  return views;
+}
+
+Status run_custom_step(const PlanStep& step, const std::atomic<bool>& abandoned, void* stream) {
+  return step.custom->run(
+      {views_of(step.reads), step.node->attributes.shape, views_of(step.writes), abandoned},
+      stream);
+}
+
+// Nothing for a `save` that may go ahead.
+std::optional<Status> run_quick_effect(Op& op, const PlanStep& step) {
+  if (Status skipped = op.chain->failures.guard(op.ensure_extras()); !skipped.ok()) return skipped;
+  const GraphNode& node = *step.node;
+  if (node.name == "save") return std::nullopt;
+  if (node.name == "remove") return op.session.worker().unpublish(node.attributes.name);
+  const Slot& input = *step.reads[0];
+  return publish(op, node.attributes.name, {input.view, input.storage, op.device});
+}
+
+// If `function` is null, the op's first input is to bring it.
+Activity call(Op& op, Ref<Function> function) {
+  const Arguments arguments = Arguments(op.inputs).subspan(function == nullptr ? 1 : 0);
+  for (const Ref<Object>& input : op.inputs) {
+    while (input != nullptr && !input->resolved()) {
+      if (op.stopped()) co_return Status();
+      if (!op.is_linked()) input->waiters.push_back(op);
+      co_await op.until(Wait::kInput, [&] { return !op.is_linked(); });
+    }
+    if (function != nullptr) continue;
+    if (input != nullptr && !input->error.ok()) co_return input->error;
+    function = input == nullptr ? nullptr : input->function;
+    if (function == nullptr) co_return invalid("its first input must be the output of a define");
+    if (Status status = describe_outputs(op, function->graph()); !status.ok()) co_return status;
+  }
+  if (Status status = check_arguments(op, function->graph(), arguments); !status.ok()) {
+    co_return status;
+  }
+
+  Execution execution(op, std::move(function), arguments);
+  while (!execution.ended() && !op.stopped()) {
+    PlanStep* const step = execution.advance();
+    if (step == nullptr) {
+      if (execution.ended()) break;
+      op.wake();
+      co_await op.until(Wait::kTurn, [&] { return !op.awake(); });
+      continue;
+    }
+
+    Status status;
+    for (Slot* const output : step->writes) {
+      if (output->storage != nullptr || !status.ok()) continue;
+      Result<Ref<Storage>> storage = co_await Reservation(op, output->view.bytes());
+      if (storage.ok()) output->hold(*storage, (*storage)->data());
+      status = storage.status();
+    }
+    if (!status.ok()) {
+      // It can't run.
+    } else if (step->kind == PlanStep::Kind::kCustom) {
+      const Task task{
+          std::bind_front(run_custom_step, std::cref(*step), std::cref(execution.abandoned())),
+          execution.abandoned()};
+      status = co_await Launch(op, task);
+    } else if (step->kind != PlanStep::Kind::kEffect) {
+      const Fused fused{step->calls, &step->memo};
+      if (step->calls.back().output.size() > 0) status = co_await Launch(op, fused);
+    } else if (std::optional<Status> ended = run_quick_effect(op, *step)) {
+      status = *std::move(ended);
+    } else {
+      Completion saved(op);
+      start_saving(op, step->node->attributes, views_of(step->reads), saved);
+      co_await saved.wait(Wait::kDisk);
+      status = saved.status();
+    }
+    execution.complete(status);
+  }
+  co_return execution.status();
+}
+
+}  // namespace
+
+Activity run_define(Op& op) {
+  if (op.extras == nullptr || op.extras->graph == nullptr) return invalid("it needs a graph");
+  op.session.note_slow_step();
+  Result<Ref<Function>> function = Function::define(op.session, std::move(op.extras->graph));
+  if (!function.ok()) return function.status();
+  const Graph& graph = (*function)->graph();
+  for (const ValueId result : graph.results) {
+    op.extras->outcome.specs.push_back(graph.values[result].info());
+  }
+  // To every other op it is an empty tensor.
+  Object& output = *op.outputs[0];
+  Ref<Storage> nothing = Reservation::now(op, 0);
+  if (nothing == nullptr) return op.session.account(op.device).shortage(0);
+  output.describe({DType::kUInt8, {0}});
+  output.place(std::move(nothing));
+  output.function = std::move(*function);
+  return Status();
+}
+
+Activity run_call(Op& op) { return call(op, nullptr); }
+
+Activity run_custom(Op& op) {
+  Result<Ref<Function>> function = function_of_custom_op(op);
+  if (!function.ok()) return function.status();
+  OPCHAIN_RETURN_IF_FAILED(describe_outputs(op, (*function)->graph()));
+  return call(op, std::move(*function));
+}
+
+}  // namespace opchain::daemon
