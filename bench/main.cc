@@ -6,9 +6,13 @@
 int main(int argc, char** argv) {
   namespace bench = opchain::bench;
   const std::map<std::string, bench::Samples (*)()> workloads = {
-      {"chain", bench::chain},         {"round-trip", bench::round_trip},
-      {"grpc-ping", bench::grpc_ping}, {"matmul", bench::matmul},
-      {"footprint", bench::footprint}, {"nearest-floor", bench::nearest_floor},
+      {"chain", bench::chain},
+      {"round-trip", bench::round_trip},
+      {"grpc-ping", bench::grpc_ping},
+      {"matmul", bench::matmul},
+      {"node", bench::node},
+      {"footprint", bench::footprint},
+      {"nearest-floor", bench::nearest_floor},
   };
   if (argc != 2 || !workloads.contains(argv[1])) {
     fmt::print(stderr, "this program is run by scripts/bench\n");

@@ -26,6 +26,7 @@ inline void require(bool holds, std::string_view what) {
 // workloads.cc
 Samples chain();
 Samples round_trip();
+Samples node();
 Samples footprint();
 // matmul.cc
 Samples matmul();

@@ -1,5 +1,6 @@
 """What the Python halves of the benchmarks share, so that each side does the same work."""
 
+import functools
 import math
 import time
 from collections.abc import Callable
@@ -37,9 +38,9 @@ def axpby(xp: Any, a: Any, b: Any, c: Any) -> Any:
     return a * b + c * 2
 
 
-def bias_gelu(xp: Any, a: Any, b: Any, c: Any) -> Any:
+def bias_gelu(xp: Any, a: Any, b: Any, c: Any, curve: str = "tanh") -> Any:
     x = a + b
-    return 0.5 * x * (1 + xp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))) * c
+    return 0.5 * x * (1 + getattr(xp, curve)(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))) * c
 
 
 EXPRESSIONS = {"axpby": axpby, "bias-gelu": bias_gelu}
@@ -65,3 +66,17 @@ def time_expression(
         times.append((time.perf_counter() - start) / steps)
     np.testing.assert_allclose(np.asarray(result), expression(np, *given), rtol=1e-4, atol=1e-5)
     return microseconds(times[1:])
+
+
+def time_first_calls(xp: Any, jit: Callable[[Any], Any]) -> list[float]:
+    """Milliseconds to the first result of bias-gelu, with another curve in it each time."""
+    given = np.random.default_rng(0).uniform(0.1, 0.4, (3, 2**10)).astype("float32")
+    operands = [xp.asarray(each) for each in given]
+    times = []
+    for curve in ("tanh", "sin", "cos", "exp", "log1p", "expm1", "atan"):
+        start = time.perf_counter()
+        result = np.asarray(jit(functools.partial(bias_gelu, xp, curve=curve))(*operands))
+        times.append((time.perf_counter() - start) * 1e3)
+        a, b, c = given
+        np.testing.assert_allclose(result, bias_gelu(np, a, b, c, curve), rtol=1e-4)
+    return times

@@ -4,13 +4,11 @@ Each peer is imported only in the process that times it.
 """
 
 import functools
-import gzip
 import json
 import multiprocessing
 import os
 import sys
 import time
-from pathlib import Path
 from typing import Any
 
 from measure import (
@@ -22,9 +20,9 @@ from measure import (
     rates,
     seconds_per_step,
     time_expression,
+    time_first_calls,
 )
-
-DATASET = Path("/usr/share/datasets/fashion-mnist")
+from training import on_torch, read_idx
 
 
 def torch_chain() -> Samples:
@@ -117,11 +115,8 @@ def numpy_nearest() -> Samples:
     import numpy as np
     from threadpoolctl import threadpool_limits
 
-    def read(name: str, header: int) -> Any:
-        return np.frombuffer(gzip.decompress((DATASET / name).read_bytes()), "uint8", offset=header)
-
-    pixels = [read(f"{name}-images-idx3-ubyte.gz", 16) for name in ("train", "t10k")]
-    labels, truth = (read(f"{name}-labels-idx1-ubyte.gz", 8) for name in ("train", "t10k"))
+    pixels = [read_idx(f"{name}-images-idx3-ubyte.gz", 16) for name in ("train", "t10k")]
+    labels, truth = (read_idx(f"{name}-labels-idx1-ubyte.gz", 8) for name in ("train", "t10k"))
     block = 1000
 
     with threadpool_limits(2):
@@ -135,6 +130,13 @@ def numpy_nearest() -> Samples:
             scores += norms
             correct += int((labels[scores.argmin(1)] == truth[first : first + block]).sum())
         return {"NumPy": [time.perf_counter() - start], "NumPy correct": [correct]}
+
+
+def xla_first_call() -> Samples:
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    import jax
+
+    return {"XLA": time_first_calls(jax.numpy, jax.jit)}
 
 
 def xla_expressions() -> Samples:
@@ -157,5 +159,5 @@ def xla_expressions() -> Samples:
 
 
 if __name__ == "__main__":
-    peers = (torch_chain, torch_rpc_round_trip, ray_round_trip, numpy_nearest, xla_expressions)
+    peers = (torch_chain, torch_rpc_round_trip, ray_round_trip, numpy_nearest, xla_expressions, xla_first_call, on_torch)
     print(json.dumps({peer.__name__: peer for peer in peers}[sys.argv[1]]()))

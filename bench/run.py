@@ -96,20 +96,38 @@ def expression_figures() -> dict[str, float]:
     return medians(2, python("expressions"), peer("xla_expressions"))
 
 
-def expression(name: str) -> Iterator[Row]:
-    """As eager code. Each op is issued by itself, which is most of the time at the least size."""
-    for size in SIZES:
-        ours, theirs = (expression_figures()[f"{who} {name} {size}"] for who in ("Python", "XLA"))
-        label = f"{name} 2^{size.bit_length() - 1}, eager"
-        yield Row(label, "µs", ours, "XLA", theirs, 1 if size >= 2**16 else None)
+def expression(name: str, targets: tuple[float, float, float]) -> Iterator[Row]:
+    """Eager code issues each op by itself, which is most of the time at the least size."""
+    for how, aims in (("composite", targets), ("eager", (None, 1, 1))):
+        for size, target in zip(SIZES, aims, strict=True):
+            ours, theirs = (expression_figures()[f"{who} {name} {size}"] for who in (how, "XLA"))
+            yield Row(f"{name} 2^{size.bit_length() - 1}, {how}", "µs", ours, "XLA", theirs, target)
 
 
 def axpby() -> Iterator[Row]:
-    return expression("axpby")
+    return expression("axpby", (5, 1.8, 1.5))
 
 
 def bias_gelu() -> Iterator[Row]:
-    return expression("bias-gelu")
+    return expression("bias-gelu", (5, 1.2, 1.5))
+
+
+def first_call() -> Iterator[Row]:
+    figures = medians(3, python("first_call"), peer("xla_first_call"))
+    yield Row("first-call", "ms", figures["opchain"], "XLA", figures["XLA"], 3)
+
+
+def node() -> Iterator[Row]:
+    for kind, time in medians(1, native("node")).items():
+        yield Row(f"node: {kind}", "ns", time, "limit", 100, 1)
+
+
+def train() -> Iterator[Row]:
+    figures = medians(2, python("on_opchain"), peer("on_torch"))
+    gap = max(abs(figures[f"opchain loss {n}"] - figures[f"PyTorch loss {n}"]) for n in range(20))
+    ours, theirs = figures["opchain"], figures["PyTorch"]
+    yield Row("train, one worker", "steps/s", ours, "one PyTorch process", theirs, None, True)
+    yield Row("train: 20 losses", "from PyTorch's", max(gap, 1e-9), "limit", 1e-4, 1)
 
 
 def matmul() -> Iterator[Row]:
@@ -151,13 +169,13 @@ def describe(row: Row) -> str:
     verdict = {None: "", True: "met", False: "MISSED"}[row.met]
     target = "" if row.target is None else f"target {row.target:.2f}x"
     ours, theirs = f"{figure(row.opchain)} {row.unit}", f"{row.against} {figure(row.reference)}"
-    return f"{row.name:26}{ours:22}{theirs:32}{row.ratio:6.2f}x  {target:14}{verdict}".rstrip()
+    return f"{row.name:28}{ours:24}{theirs:32}{row.ratio:6.2f}x  {target:14}{verdict}".rstrip()
 
 
 def main() -> None:
     workloads = {
         workload.__name__.replace("_", "-"): workload
-        for workload in (chain, round_trip, axpby, bias_gelu, matmul, nearest, footprint)
+        for workload in (chain, round_trip, axpby, bias_gelu, first_call, node, matmul, nearest, train, footprint)
     }
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(workloads))

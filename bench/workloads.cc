@@ -76,6 +76,35 @@ Samples round_trip() {
   return samples;
 }
 
+// The whole time of a node that does next to nothing, in a graph that isn't fused.
+Samples node() {
+  constexpr int kNodes = 1000;
+  constexpr int kCalls = 1000;
+  const Cluster cluster = launch(1, {.arguments = {"--fusion=off"}});
+  const Tensor unit = eye(2, 2, 0, DType::kFloat32, cluster.devices()[0]);
+  const std::map<std::string, std::function<Tensor(const Tensor&)>> kinds = {
+      {"pointwise", [&](const Tensor& x) { return x * unit; }},
+      {"view", [](const Tensor& x) { return matrix_transpose(x); }},
+      {"matmul", [&](const Tensor& x) { return matmul(x, unit); }},
+      {"reduction", [](const Tensor& x) { return sum(x, 0, true); }},
+  };
+  Samples samples;
+  for (const auto& [name, kind] : kinds) {
+    const auto graph = function([&kind = kind](Tensor x) {
+      for (int n = 0; n < kNodes; ++n) x = kind(x);
+      return sum(x);
+    });
+    for (int repeat = 0; repeat < 4; ++repeat) {
+      const double time = seconds([&] {
+        for (int call = 1; call < kCalls; ++call) graph(unit);
+        require(graph(unit).item<float>() == 2, "node");
+      });
+      if (repeat > 0) samples[name].push_back(time / kNodes / kCalls * 1e9);
+    }
+  }
+  return samples;
+}
+
 // Ready means that a client has launched the worker and holds a session, which stays open while the
 // worker idles.
 Samples footprint() {

@@ -1,6 +1,7 @@
 """opchain from Python: `workloads.py NAME` prints one JSON object of named samples."""
 
 import functools
+import itertools
 import json
 import sys
 from typing import Any
@@ -14,7 +15,9 @@ from measure import (
     rates,
     seconds_per_step,
     time_expression,
+    time_first_calls,
 )
+from training import on_opchain
 
 import opchain as oc
 
@@ -43,21 +46,23 @@ def round_trip() -> Samples:
 
 
 def expressions() -> Samples:
-    """Plain eager code, which the worker fuses by itself."""
+    """As a composite op, and as plain eager code, which the worker fuses by itself."""
+    samples = {}
     with oc.launch(1, threads=1) as cluster:
-        return {
-            f"Python {name} {size}": time_expression(
-                expression,
-                size,
-                oc.asarray,
-                functools.partial(expression, oc),
-                lambda _: cluster.sync(),
-            )
-            for name, expression in EXPRESSIONS.items()
-            for size in SIZES
-        }
+        for (name, expression), size in itertools.product(EXPRESSIONS.items(), SIZES):
+            eager = functools.partial(expression, oc)
+            for how, evaluate in (("composite", oc.function(eager)), ("eager", eager)):
+                samples[f"{how} {name} {size}"] = time_expression(
+                    expression, size, oc.asarray, evaluate, lambda _: cluster.sync()
+                )
+    return samples
+
+
+def first_call() -> Samples:
+    with oc.launch(1, threads=1, arguments=["--kernel-cache", ""]):
+        return {"opchain": time_first_calls(oc, oc.function)}
 
 
 if __name__ == "__main__":
-    workloads = (chain, round_trip, expressions)
+    workloads = (chain, round_trip, expressions, first_call, on_opchain)
     print(json.dumps({workload.__name__: workload for workload in workloads}[sys.argv[1]]()))

@@ -39,6 +39,9 @@ trusted_network: false
 # Which runs of pointwise ops become one kernel: off, hot or always. No result depends on it.
 fusion: hot
 
+# Shared libraries with custom ops. They run with all the rights of the worker.
+# plugins: [/usr/local/lib/libexample_plugin.so]
+
 # trace, debug, info, warning, error or off.
 log_level: info
 

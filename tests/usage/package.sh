@@ -15,8 +15,16 @@ moved/bin/opchainctl --version
 
 cp -r "$root/examples" .
 "$2" -S examples -B build -G Ninja -DCMAKE_PREFIX_PATH="$scratch/moved"
-"$2" --build build --target quickstart
+"$2" --build build --target quickstart example_plugin
 diff <(build/quickstart) <(printf '%s\n' 2.82843 3.31662 4 4.79583)
+
+# An installed worker loads the plugin.
+mkfifo ready
+moved/bin/opchaind --listen "unix:$scratch/w" --plugins build/libexample_plugin.so 2>ready &
+trap 'kill $!; rm -r "$scratch"' EXIT
+exec 3<ready
+read -r _ <&3
+moved/bin/opchainctl --worker "unix:$scratch/w" status | grep example.histogram
 
 # The README shows this very program.
 diff <(sed -n '/^int main/,$p' examples/quickstart.cc) <(sed -n '/^int main/,/^}/p' "$root/README.md")

@@ -57,8 +57,8 @@ class Array::Writing {
     }
     if (base_.frozen_ || (current_trace() != 0 && base_.trace_ != current_trace())) {
       throw invalid(
-          "a branch, a loop's body or a function that is differentiated can't write to a tensor "
-          "from outside it; write to a copy(), and return that")
+          "a branch, a loop's body or a function that is differentiated can write only to "
+          "tensors that it has made; write to a copy(), and return that")
           .error();
     }
     std::erase_if(base_.doubts_, [](const auto& doubt) { return doubt.use_count() == 1; });

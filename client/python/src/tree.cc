@@ -173,9 +173,8 @@ Objects Tree::match(nb::handle object, std::string_view what, Match how) const {
   Objects leaves;
   if (gather(cursor, object, how, leaves)) return leaves;
   const Objects marks(code_.size(), nb::ellipsis());
-  throw invalid("{} must have the structure {}, with a tensor for each Ellipsis", what,
-                nb::repr(fill(marks)).c_str())
-      .error();
+  const nb::object shown = nb::repr(fill(marks)).attr("replace")("Ellipsis", "tensor");
+  throw invalid("{} must have the structure {}", what, nb::str(shown).c_str()).error();
 }
 
 // 1, 1.0 and True are equal, so each constant's type goes with it.

@@ -11,9 +11,7 @@ namespace {
 
 bool is_real(const TensorSpec& spec) { return kind_of(spec.dtype) == Kind::kReal; }
 
-Tensor or_zeros(const Tensor& cotangent, const Tensor& value) {
-  return cotangent ? cotangent : zeros_like(value);
-}
+Tensor in_working_dtype(const Tensor& x) { return x ? converted(x, working_dtype(x.dtype())) : x; }
 
 class Pass {
  public:
@@ -30,7 +28,7 @@ class Pass {
   void add(ValueId id, const Tensor& share) {
     if (!share || !active_[id]) return;
     const TensorSpec& spec = graph_.values[id];
-    Tensor fitted = converted(summed_to(share, spec.shape), spec.dtype);
+    Tensor fitted = converted(summed_to(share, spec.shape), working_dtype(spec.dtype));
     totals_[id] = totals_[id] ? totals_[id] + fitted : std::move(fitted);
   }
 
@@ -45,7 +43,9 @@ class Pass {
         .error();
   }
 
-  Tensor total(ValueId id) const { return or_zeros(totals_[id], values_[id]); }
+  Tensor total(ValueId id) const {
+    return totals_[id] ? converted(totals_[id], graph_.values[id].dtype) : zeros_like(values_[id]);
+  }
 
  private:
   bool any_active(std::span<const ValueId> ids) const {
@@ -56,16 +56,21 @@ class Pass {
     const Rule rule = node.op->kind == OpKind::kPointwise ? find_pointwise_rule(node.name)
                                                           : find_structural_rule(node.name);
     if (rule == nullptr) throw invalid("grad: {} has no gradient", node.name).error();
-    const Tensors inputs = pick(values_, node.inputs);
+    Tensors inputs = pick(values_, node.inputs);
     const ValueId output = node.outputs[0];
-    std::int64_t offset = 0;
-    for (std::size_t at = 0; at < inputs.size(); ++at) {
+    Tensor y = values_[output];
+    if (node.op->kind == OpKind::kPointwise) {
+      std::ranges::transform(inputs, inputs.begin(), in_working_dtype);
+      y = in_working_dtype(y);
+    }
+    // The first input comes last, so that an update can be undone in the cotangent's own memory.
+    const bool joins = node.op->kind == OpKind::kConcat;
+    const std::size_t axis = joins ? indexed_axis(node.attributes, y.ndim()) : 0;
+    std::int64_t offset = joins ? spec_of(y).shape[axis] : 0;
+    for (std::size_t at = inputs.size(); at-- > 0;) {
       const ValueId id = node.inputs[at];
-      if (active_[id]) {
-        add(id, rule({node, inputs, values_[output], totals_[output], at, totals_[id], offset}));
-      }
-      if (node.op->kind != OpKind::kConcat) continue;
-      offset += graph_.values[id].shape[indexed_axis(node.attributes, inputs[at].ndim())];
+      if (joins) offset -= graph_.values[id].shape[axis];
+      if (active_[id]) add(id, rule({node, inputs, y, totals_[output], at, totals_[id], offset}));
     }
   }
 
@@ -135,15 +140,21 @@ Tensors pull_back(const Graph& graph, const Tensors& values, const Tensors& cota
 
 Operand Site::operator[](std::size_t position) const {
   if (inputs[position]) return inputs[position];
-  return node.attributes
-      .scalars[std::count(node.inputs.begin(), node.inputs.begin() + position, 0)];
+  const Scalar& scalar =
+      node.attributes.scalars[std::count(node.inputs.begin(), node.inputs.begin() + position, 0)];
+  // As the op had it.
+  if (node.compute == DType::kFloat16) return static_cast<float>(convert<Float16>(scalar));
+  if (node.compute == DType::kBFloat16) return static_cast<float>(convert<BFloat16>(scalar));
+  return scalar;
 }
 
 Tensor Site::tensor(std::size_t position) const {
-  return as_tensor((*this)[position], node.compute, g.device());
+  return as_tensor((*this)[position], working_dtype(node.compute), g.device());
 }
 
-Tensor Site::take_total() const { return or_zeros(std::exchange(total, {}), input()); }
+Tensor Site::take_total() const {
+  return total ? std::exchange(total, {}) : zeros_like(input(), working_dtype(input().dtype()));
+}
 
 Tensor summed_to(const Tensor& x, const Dims& shape) {
   const Dims& own = spec_of(x).shape;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/src/graph/trace.h"
+#include "core/ops/promotion.h"
 
 namespace opchain::detail {
 
@@ -11,11 +12,15 @@ namespace opchain::detail {
 Tensors pull_back(const Graph& graph, const Tensors& values, const Tensors& cotangents,
                   const std::vector<bool>& wanted);
 
-// A tensor op whose output has a cotangent, and the float input that is to get its share.
+// Cotangents of 16-bit floats are float32 until the end, as sums and slopes outgrow those.
+inline DType working_dtype(DType dtype) { return is_half(dtype) ? DType::kFloat32 : dtype; }
+
+// A tensor op whose output has a cotangent, and the float input that is to get its share. A
+// pointwise op's tensors are in their working dtypes.
 struct Site {
   // An operand, which may be a scalar.
   Operand operator[](std::size_t position) const;
-  // The same as a tensor of the dtype that the op computed in.
+  // The same as a tensor of the working dtype of what the op computed in.
   Tensor tensor(std::size_t position) const;
   const Tensor& input() const { return inputs[at]; }
   // What the input has got from other ops so far, or zeros. The rule's result then replaces that,

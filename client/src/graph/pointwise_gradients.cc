@@ -18,8 +18,9 @@ Tensor whole(const Site& s) { return s.g; }
 Tensor power(const Site& s) {
   const Tensor base = s.tensor(0);
   const Tensor exponent = s.tensor(1);
-  if (s.at == 1) return s.g * (s.y * log(where(base == 0, 1, base)));
-  return s.g * (exponent * pow(base, where(exponent == 0, 1, exponent) - 1));
+  const Tensor of_zero = base == 0;
+  if (s.at == 1) return s.g * (where(of_zero, 0, s.y) * log(where(of_zero, 1, base)));
+  return s.g * (exponent * pow(base, where(of_zero & (exponent == 0), 1, exponent) - 1));
 }
 
 // Equal operands get half each.
@@ -45,22 +46,25 @@ Tensor selected(const Site& s) {
 
 Tensor one_less_square(const Tensor& x) { return (1 - x) * (1 + x); }
 
+// Past this an activation's slope is 0 or 1 to the last bit, and an infinity would make it NaN.
+Tensor tamed(const Tensor& x) { return clip(x, -1000, 1000); }
+
 Tensor silu_rule(const Site& s) {
-  const Tensor gate = sigmoid(s.input());
-  return s.g * (gate * (1 + (s.input() * (1 - gate))));
+  const Tensor x = tamed(s.input());
+  const Tensor gate = sigmoid(x);
+  return s.g * (gate * (1 + (x * (1 - gate))));
 }
 
 Tensor gelu_rule(const Site& s) {
-  const Tensor x = widened(s.input());
+  const Tensor x = tamed(s.input());
   const Tensor density = exp(square(x) * -0.5) * (constants::inv_sqrtpi / constants::sqrt2);
   return s.g * ((0.5 * (1 + erf(x / constants::sqrt2))) + (x * density));
 }
 
-// Past 10 the slope is 0 or 1 to the last bit, and the cube would only overflow.
 Tensor gelu_tanh_rule(const Site& s) {
   constexpr double kScale = 2 * constants::sqrt2 * constants::inv_sqrtpi;
   constexpr double kCubic = 0.044715;
-  const Tensor x = clip(widened(s.input()), -10, 10);
+  const Tensor x = tamed(s.input());
   const Tensor squared = square(x);
   const Tensor gate = sigmoid(x * (kScale + (squared * (kScale * kCubic))));
   return s.g * (gate * (1 + (x * (1 - gate) * (kScale + (squared * (3 * kScale * kCubic))))));

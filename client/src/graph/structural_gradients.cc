@@ -73,15 +73,21 @@ Tensor unscattered(const Site& s) {
   if (s.at == 0) {
     return with_indices("scatter", {s.g, zeros({}, s.g.dtype(), s.g.device())}, s, 2, attributes);
   }
-  const Tensor shares = under_scatter(s, s.g);
-  const Tensor own = numbered(shares);
-  const Tensor last =
-      with_indices("scatter", {zeros_like(s.g, DType::kInt64), own}, s, 2, attributes);
-  return where(under_scatter(s, last) == own, shares, 0);
+  const Shape target =
+      attributes.shape.empty() ? s.g.shape() : TensorSpec{{}, attributes.shape}.info().shape;
+  const Tensors indices = broadcast_arrays({s.inputs.begin() + 2, s.inputs.end()});
+  const auto first = target.begin() + indexed_axis(attributes, target.size());
+  const auto after = first + std::ssize(indices);
+  const Tensor own = numbered(indices[0]);
+  const Tensor last = scatter(zeros({first, after}, DType::kInt64, s.g.device()), indices, own);
+  Shape spread = own.shape();
+  spread.resize(spread.size() + (target.end() - after), 1);
+  return where(reshape(gather(last, indices) == own, spread), under_scatter(s, s.g), 0);
 }
 
+// A view of the cotangent would keep that from being cleared in place.
 Tensor unassigned(const Site& s) {
-  if (s.at == 1) return call("window", {s.g}, s.node.attributes);
+  if (s.at == 1) return copy(call("window", {s.g}, s.node.attributes));
   return call("assign", {s.g, zeros({}, s.g.dtype(), s.g.device())}, s.node.attributes);
 }
 
@@ -99,16 +105,18 @@ Tensor uncumulated_sum(const Site& s) {
   return flip(cumulative_sum(flip(s.g, axis), axis), axis);
 }
 
-// t[i] = g[i] + x[i + 1] * t[i + 1] is solved by doubling, which divides by nothing.
+// t[i] = g[i] + x[i + 1] * t[i + 1] is solved by doubling, which divides by nothing. Partial
+// products need the range of float64, in which the ops themselves multiply.
 Tensor uncumulated_product(const Site& s) {
   const std::size_t axis = indexed_axis(s.node.attributes, s.g.ndim());
+  const Tensor x = converted(s.input(), DType::kFloat64);
   Tensor tail = s.g;
-  Tensor factor = shifted(s.input(), axis, 1, 0);
+  Tensor factor = shifted(x, axis, 1, 0);
   for (std::int64_t reach = 1; reach < s.g.shape()[axis]; reach *= 2) {
     tail = tail + (factor * shifted(tail, axis, reach, 0));
     factor = factor * shifted(factor, axis, reach, 0);
   }
-  return shifted(s.y, axis, -1, 1) * tail;
+  return shifted(cumulative_prod(x, axis), axis, -1, 1) * tail;
 }
 
 Tensor unsorted(const Site& s) {
@@ -116,9 +124,9 @@ Tensor unsorted(const Site& s) {
 }
 
 Tensor unmultiplied(const Site& s) {
-  Tensor a = s.tensor(0);
-  Tensor b = s.tensor(1);
-  Tensor g = s.g;
+  Tensor a = s.inputs[0];
+  Tensor b = s.inputs[1];
+  Tensor g = converted(s.g, s.node.compute);
   if (b.ndim() == 1) b = expand_dims(b, -1), g = expand_dims(g, -1);
   if (a.ndim() == 1) a = expand_dims(a, 0), g = expand_dims(g, -2);
   // A batch that met one matrix is one tall product, and not many to sum.
@@ -147,18 +155,18 @@ Tensor kept(const Site& s, const Tensor& result) {
 }
 
 Tensor unsummed(const Site& s) {
-  return broadcast_to(converted(kept(s, s.g), s.input().dtype()), s.input().shape());
+  return broadcast_to(converted(kept(s, s.g), working_dtype(s.input().dtype())), s.input().shape());
 }
 
 Tensor unaveraged(const Site& s) {
   const std::int64_t count = reduced_count("mean", s.input(), reduced_axes(s));
-  return broadcast_to(converted(widened(kept(s, s.g)) / count, s.g.dtype()), s.input().shape());
+  return broadcast_to(kept(s, s.g) / count, s.input().shape());
 }
 
 // Equal extremes share alike.
 Tensor unchosen(const Site& s) {
   const Tensor chosen = s.input() == kept(s, s.y);
-  const Tensor g = widened(kept(s, s.g));
+  const Tensor g = kept(s, s.g);
   return where(chosen, g / sum(chosen, reduced_axes(s), true, g.dtype()), 0);
 }
 
@@ -168,7 +176,7 @@ Tensor unproduct(const Site& s) {
   const Shape axes = reduced_axes(s);
   Shape last(axes.size());
   std::iota(last.begin(), last.end(), -std::ssize(axes));
-  const Tensor moved = moveaxis(converted(s.input(), s.g.dtype()), axes, last);
+  const Tensor moved = moveaxis(converted(s.input(), DType::kFloat64), axes, last);
   const Tensor rows = reshape(moved, {s.g.size(), -1});
   const Tensor before = shifted(cumulative_prod(rows, 1), 1, -1, 1);
   const Tensor after = shifted(flip(cumulative_prod(flip(rows, 1), 1), 1), 1, 1, 1);

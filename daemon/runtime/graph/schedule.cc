@@ -20,16 +20,17 @@ class Scheduler {
   }
 
   void add(const GraphNode& node) {
-    const std::optional<OpKind> kind = node.op ? std::optional(node.op->kind) : std::nullopt;
-    if (kind == OpKind::kPointwise && !can_fail(*node.op, node.compute) &&
+    const auto is = [&](OpKind kind) { return node.op != nullptr && node.op->kind == kind; };
+    if (is(OpKind::kPointwise) && !can_fail(*node.op, node.compute) &&
         views_[node.outputs[0]]->size() > 0) {
       return put_off(node);
     }
-    if (kind == OpKind::kReduce && end_with_reduction(node)) return;
+    if (is(OpKind::kReduce) && end_with_reduction(node)) return;
     for (const ValueId input : node.inputs) close(group_of_[input]);
-    if (!kind) {
+    // An update is in place only if all that reads the old elements has run.
+    if (node.op == nullptr || is(OpKind::kScatter) || is(OpKind::kAssign)) {
       close_all();
-    } else if (kind != OpKind::kView) {
+    } else if (!is(OpKind::kView)) {
       // A result mustn't wait for work that was issued after it.
       for (const ValueId result : std::exchange(open_results_, {})) close(group_of_[result]);
     }

@@ -16,7 +16,7 @@ struct Unit {
 };
 
 // `views` has each value's strides. A unit comes after those whose outputs it uses. Only pointwise
-// ops that can't fail are moved, and those never past a side effect or a body.
+// ops that can't fail are moved, and those never past an update, a side effect or a body.
 std::vector<Unit> schedule(const Graph& graph, std::span<const TensorView* const> views, bool fuse);
 
 }  // namespace opchain::daemon

@@ -1,0 +1,87 @@
+// Custom ops, from a well-behaved plugin and from one that isn't.
+#include "tests/cluster/cluster_test.h"
+
+namespace {
+
+WorkerSetup with_plugins(bool delayed = false) {
+  return {.flags = {"--plugins", OPCHAIN_EXAMPLE_PLUGIN, "--plugins", OPCHAIN_UNRULY_PLUGIN},
+          .delayed = delayed};
+}
+
+oc::Tensor median(const oc::Tensor& x) {
+  return oc::custom_op("example.running_median", {x}, {3})[0];
+}
+
+TEST_CASE("a custom op runs on any strides, by itself and in a function") {
+  const TestCluster test(1, with_plugins(GENERATE(false, true)));
+  const oc::Tensor x = oc::asarray(Floats{1, 9, 2, 8, 3, 0}, test.devices[0]);
+  CHECK(median(x).shape() == oc::Shape{4});
+  CHECK(floats(median(x)) == Floats{2, 8, 3, 3});
+  CHECK(floats(median(oc::flip(x))) == Floats{3, 3, 8, 2});
+
+  const auto counted = oc::function([](const oc::Tensor& x, const oc::Tensor& high) {
+    return oc::custom_op("example.histogram", {median(x) * 2, 0.0, high}, {2});
+  });
+  CHECK(ints(counted(x, 10.0)[0]) == Ints{1, 2});
+  CHECK(ints(counted(x, 10.0)[1]) == Ints{1});
+  CHECK(ints(counted(x, 20.0)[0]) == Ints{3, 1});
+  test.cluster.sync();
+}
+
+TEST_CASE("a worker lists its custom ops, and a call of another says which it has") {
+  const TestCluster test(1, with_plugins());
+  const oc::CustomOpInfo first = test.devices[0].custom_ops().at(0);
+  CHECK(std::tie(first.name, first.inputs, first.outputs) == std::tuple("example.histogram", 3, 2));
+  const oc::Tensor x = oc::ones({3}, DType::kFloat32, test.devices[0]);
+  CHECK_THROWS_WITH(oc::custom_op("example.mode", {x}), Contains("example.running_median"));
+  CHECK_THROWS_WITH(oc::custom_op("example.histogram", {x}), Contains("takes 3 inputs, not 1"));
+}
+
+TEST_CASE("a custom op's own errors fail its outputs alone") {
+  const TestCluster test(1, with_plugins());
+  const oc::Tensor x = oc::asarray(Floats{1, NAN, 2}, test.devices[0]);
+  const oc::Error failed = error_of([&] { floats(median(x) + 1); });
+  CHECK(failed.code() == ErrorCode::kFailed);
+  CHECK_THAT(failed.what(), Contains("example.running_median(float32(3,)) on worker w1: NaN"));
+
+  const oc::Tensor wrong = oc::astype(x, DType::kFloat64);
+  CHECK_THROWS_WITH(median(wrong).shape(), Contains("takes a vector of float32"));
+  CHECK_THROWS_WITH(oc::function(median)(wrong), Contains("takes a vector of float32"));
+  CHECK(floats(median(oc::ones_like(x))) == Floats{1});
+  test.cluster.sync();
+}
+
+TEST_CASE("a shape function's mistakes are errors, and a long custom op can be cancelled") {
+  const TestCluster test(1, with_plugins());
+  const auto run = [&](const char* name) {
+    return oc::custom_op(name, {}, {}, test.devices[0])[0];
+  };
+  CHECK_THROWS_WITH(run("unruly.forgetful").fetch().get(), Contains("no valid dtype and shape"));
+  CHECK_THROWS_WITH(run("unruly.negative").fetch().get(), Contains("negative"));
+  CHECK(error_of([&] { run("unruly.greedy").fetch().get(); }).code() == ErrorCode::kOutOfMemory);
+
+  const oc::Scope scope;
+  const oc::Tensor endless = scope.run([&] { return run("unruly.endless"); });
+  CHECK(endless.dtype() == DType::kInt8);
+  scope.cancel();
+  CHECK(error_of([&] { endless.fetch().get(); }).code() == ErrorCode::kCancelled);
+}
+
+TEST_CASE("a worker refuses to start with an unfit plugin, and says why") {
+  const auto [fault, path, message] = GENERATE(table<std::string, std::string, std::string>({
+      {"version", OPCHAIN_UNRULY_PLUGIN, "version 2 of the plugin interface"},
+      {"name", OPCHAIN_UNRULY_PLUGIN, "\"add\" is not a name like"},
+      {"twice", OPCHAIN_UNRULY_PLUGIN, "unruly.negative is defined twice"},
+      {"device", OPCHAIN_UNRULY_PLUGIN, "\"tpu\" device"},
+      {"function", OPCHAIN_UNRULY_PLUGIN, "lacks"},
+      {"", "/nowhere.so", "No such file"},
+  }));
+  const Scratch folder;
+  const Finished worker =
+      run({OPCHAIN_DAEMON, "--listen", "unix:" + (folder / "w"), "--plugins", path},
+          {"UNRULY=" + fault});
+  CHECK(worker.status == 1);
+  CHECK_THAT(worker.err, Contains(path) && Contains(message));
+}
+
+}  // namespace
