@@ -93,7 +93,9 @@ Result<Specs> infer(GraphNode& node, InputSpecs inputs, CustomRule custom) {
   node.op = find_op(node.name);
   if (node.op != nullptr) {
     if (node.op->kind == OpKind::kPositions) {
-      return invalid("its shape depends on data, and every shape in a composite op is fixed");
+      return invalid(
+          "the shape of a mask's selection, of nonzero and the like depends on data, and "
+          "every shape in a composite op is fixed");
     }
     Inferred inferred;
     OPCHAIN_RETURN_IF_FAILED(infer(*node.op, node.attributes, inputs, inferred));

@@ -33,7 +33,8 @@ Status negative_power() {
 }
 
 Status out_of_range() {
-  return failure(ErrorCode::kFailed, Cause::kOverflow, "an integer is out of range for its dtype");
+  return failure(ErrorCode::kFailed, Cause::kOverflow,
+                 "a number is out of range for an integer dtype");
 }
 
 constexpr OpDef view(std::string_view name, rules::Rule* rule, rules::View* strides) {

@@ -113,7 +113,9 @@ Ir real_power(Site& x) {
   const auto is_whole = [&](Ir value) {
     return b.CreateFCmpOEQ(b.CreateUnaryIntrinsic(intrinsic::floor, value), value);
   };
-  const Ir power = b.call_math("pow", {magnitude(x, x[0]), x[1]});
+  // The client turns a plain 2 into `square`, and one that it can't see must give the same bits.
+  const Ir power = b.CreateSelect(b.CreateFCmpOEQ(x[1], x.constant(2)), b.CreateFMul(x[0], x[0]),
+                                  b.call_math("pow", {magnitude(x, x[0]), x[1]}));
   const Ir whole = is_whole(x[1]);
   const Ir odd = b.CreateAnd(whole, b.CreateNot(is_whole(b.CreateFMul(x[1], x.constant(0.5)))));
   const Ir finite_negative = b.CreateAnd(b.CreateFCmpOLT(x[0], x.constant(0)),

@@ -106,7 +106,7 @@ TEST_CASE("graphs that are too large or too deep are refused") {
   oc::Status status;
   while (status.ok() && raw.id < 100) status = raw.define(wide);
   CHECK(code_of(status) == ErrorCode::kLimitExceeded);
-  REQUIRE(raw.session.free(2).ok());
+  REQUIRE(raw.session.free(raw.id - 1).ok());
   CHECK(raw.define(wide).ok());
 }
 

@@ -141,12 +141,12 @@ def test_a_write_to_a_row_that_the_counter_chooses_is_made_or_refused():
         ("oc.cond(yes, lambda: x, lambda: x / 2)", "float64.*not int64"),
         ("oc.cond(yes, lambda: x, lambda: 0.5)", "float64.*not int64"),
         ("oc.cond(yes, lambda: (x, x), lambda: x)", "structure"),
-        ("oc.cond(yes, lambda: x.__iadd__(1), lambda: x)", "can't write"),
+        ("oc.cond(yes, lambda: x.__iadd__(1), lambda: x)", "can write only"),
         ("oc.while_loop(lambda s: s < 3, lambda s: s + 1, x)", "one element"),
         ("oc.while_loop(lambda s: yes, lambda s: s / 2, x)", "float64.*not int64"),
         ("oc.while_loop(lambda s: yes, lambda s: oc.concat([s, s]), x)", r"\(4,\), not.*\(2,\)"),
         ("oc.while_loop(lambda s: yes, lambda s: {'b': x}, {'a': x})", "structure"),
-        ("oc.while_loop(lambda s: yes, lambda s: x.__iadd__(s), x)", "can't write"),
+        ("oc.while_loop(lambda s: yes, lambda s: x.__iadd__(s), x)", "can write only"),
     ],
 )
 def test_a_wrong_branch_or_body_is_refused_alone_and_in_a_function(expression, reason):

@@ -1,7 +1,9 @@
 """Composite ops, and the control flow that can be in them."""
 
+import dataclasses
 import functools
 import inspect
+import weakref
 from collections.abc import Callable, Iterable
 from types import MethodType
 from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
@@ -13,22 +15,31 @@ from ._types import TensorLike
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_STATIC_HINT = (
+    "An int or a float that is given to an opchain.function is traced as a tensor. Where its value "
+    "must be known, as for a shape or an axis, name its parameter in static=."
+)
+
+
+def _exactly(value: object) -> object:
+    """Tells apart what Python holds equal: 1, 1.0 and True, or 0.0 and -0.0."""
+    if isinstance(value, tuple):
+        return type(value), tuple(map(_exactly, value))
+    return type(value), value.hex() if isinstance(value, float) else value
+
 
 class _Static:
     """Keeps an argument whole, so that it is a part of the signature."""
 
     def __init__(self, value: object) -> None:
         self.value = value
+        self.key = _exactly(value)
 
     def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, _Static)
-            and type(other.value) is type(self.value)
-            and other.value == self.value
-        )
+        return isinstance(other, _Static) and other.key == self.key
 
     def __hash__(self) -> int:
-        return hash(self.value)
+        return hash(self.key)
 
 
 def _with_statics_unwrapped(f: Callable[..., R]) -> Callable[..., R]:
@@ -48,10 +59,12 @@ class Function(Generic[P, R]):
         self._plain = f
         self._name: str = getattr(f, "__name__", "function")
         self._traces: dict[object, object] = {}
+        self._traces_by_instance: dict[int, dict[object, object]] = {}
         self._static = {static} if isinstance(static, str) else set(static)
         self._traceable = _with_statics_unwrapped(f) if self._static else f
         parameters = inspect.signature(f).parameters if self._static else {}
-        if unknown := self._static - set(parameters):
+        single = {n for n, p in parameters.items() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+        if unknown := self._static - single:
             raise InvalidArgumentError(f"function: {self._name} has no parameter {min(unknown)!r}")
         self._static_positions = {
             position
@@ -70,7 +83,12 @@ class Function(Generic[P, R]):
         if _core._tracing():
             return self._plain(*args, **kwargs)
         given = self._pack(args, kwargs) if kwargs or self._static else args
-        result: R = _core._call(self._traceable, self._name, self._traces, given)
+        try:
+            result: R = _core._call(self._traceable, self._name, self._traces, given)
+        except TypeError as error:
+            if "incompatible function arguments" in str(error):
+                error.add_note(_STATIC_HINT)
+            raise
         return result
 
     def graph(self, *args: P.args, **kwargs: P.kwargs) -> str:
@@ -78,7 +96,20 @@ class Function(Generic[P, R]):
         return _core._listing(self._traceable, self._name, self._traces, self._pack(args, kwargs))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
+        """An instance that is a container is an argument. Any other has traces that go with it."""
+        if instance is None:
+            return self
+        if dataclasses.is_dataclass(instance) or not hasattr(instance, "__weakref__"):
+            return MethodType(self, instance)
+        if id(instance) not in self._traces_by_instance:
+            weakref.finalize(instance, self._traces_by_instance.pop, id(instance), None)
+        bound: Function[P, R] = object.__new__(Function)
+        vars(bound).update(vars(self))
+        bound._plain = MethodType(self._plain, instance)
+        bound._traceable = MethodType(self._traceable, instance)
+        bound._static_positions = {position - 1 for position in self._static_positions}
+        bound._traces = self._traces_by_instance.setdefault(id(instance), {})
+        return bound
 
 
 @overload

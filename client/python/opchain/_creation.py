@@ -49,6 +49,8 @@ def asarray(
     unless `dtype`, `device` or `copy` asks for another.
     """
     if isinstance(obj, Tensor):
+        if _core._is_number(obj):
+            return astype(obj, dtype or obj.dtype)
         result = obj if dtype is None else astype(obj, dtype, copy=False)
         result = result if device is None else result.to_device(as_device(device))
         if copy is False and result is not obj:

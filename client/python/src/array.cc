@@ -70,9 +70,8 @@ class Array::Writing {
           .error();
     }
     base_.writer_ = std::this_thread::get_id();
-    ++base_.writes_;
-    for (View::Link& view : base_.views_) view.cache = {};
-    base_.views_.clear();
+    base_.forget_views();
+    if (Shadows::current() != nullptr) Shadows::current()->has_written = true;
   }
   Writing(const Writing&) = delete;
   Writing& operator=(const Writing&) = delete;
@@ -96,7 +95,34 @@ Array& Array::base() {
   Shadows* const shadows = Shadows::current();
   if (shadows == nullptr || !own.older_than(shadows->serial())) return own;
   own.wait_for_writer();
-  return shadows->shadow_of(own, Tensor(own.value_));
+  const Tensor value = own.value_;
+  const detail::TensorState& real = *detail::Access::real(value);
+  detail::Trace::current()->require("function", detail::Access::device(real.link, real.device));
+  return shadows->shadow_of(own, detail::spec_of(value));
+}
+
+void Array::forget_views() {
+  ++writes_;
+  for (View::Link& view : views_) view.cache = {};
+  views_.clear();
+}
+
+void Array::follow(nb::handle parent, std::function<Tensor()> get, std::function<void()> put) {
+  follower_.reset(new Follower{{}, this, nb::borrow(parent), std::move(get), std::move(put)});
+  of(parent)->base().followers_.push_back(*follower_);
+}
+
+void Array::spread() {
+  if (follower_ != nullptr) return follower_->put();
+  update_followers();
+}
+
+void Array::update_followers() {
+  for (Follower& follower : followers_) {
+    follower.array->value_ = follower.get();
+    follower.array->forget_views();
+    follower.array->update_followers();
+  }
 }
 
 void Array::wait_for_writer() const {
@@ -115,8 +141,10 @@ Tensor Array::read_slowly() {
   Array& whole = base();
   whole.wait_for_writer();
   if (view_ == nullptr) return whole.value_;
-  // The cache of an older view knows nothing of its base's shadow.
-  const bool shadowed = Shadows::current() != nullptr && older_than(Shadows::current()->serial());
+  // An older view is a parameter of its own, which keeps its strides, until its base is written.
+  Shadows* const shadows = Shadows::current();
+  const bool shadowed = shadows != nullptr && older_than(shadows->serial());
+  if (shadowed && !whole.ever_written()) return shadows->shadow_of(*this, spec()).read();
   if (view_->link.cache && !shadowed) return view_->link.cache;
   const std::uint64_t writes = whole.writes_;
   const Tensor elements = whole.value_;
@@ -153,8 +181,9 @@ TensorObject Array::view(nb::handle self, std::string_view op, const Attributes&
   if (copy == true) return make(std::move(value), true);
 
   const TensorSpec& spec = detail::spec_of(value);
-  const bool doubtful = op == "reshape" && !whole.row_major_ && spec.size() > 0 &&
-                        merges_axes(from.shape, spec.shape);
+  const bool merges = op == "reshape" && spec.size() > 0 && merges_axes(from.shape, spec.shape);
+  const bool doubtful = merges && !whole.row_major_;
+  if (merges && Shadows::current() != nullptr) Shadows::current()->has_merged_axes = true;
   const std::optional<TensorView> window =
       doubtful ? std::nullopt
                : make_view(*find_op(op), attributes, from, {DType::kUInt8, spec.shape});
@@ -182,10 +211,18 @@ TensorObject Array::view(nb::handle self, std::string_view op, const Attributes&
   return result;
 }
 
+void Array::write(absl::FunctionRef<Tensor(Tensor&&)> change) {
+  {
+    const Writing writing(*this);
+    writing.value() = change(std::move(writing.value()));
+  }
+  base().spread();
+}
+
 void Array::write_window(const TensorView& window, Operand values) {
-  const Writing writing(*this);
-  writing.value() =
-      detail::call("assign", {std::move(writing.value()), values}, attributes_of(window));
+  write([&](Tensor&& old) {
+    return detail::call("assign", {std::move(old), values}, attributes_of(window));
+  });
 }
 
 Tensor Array::apart(nb::handle source, Tensor value) {
@@ -198,10 +235,11 @@ Tensor Array::apart(nb::handle source, Tensor value) {
 void Array::scatter(const std::vector<Tensor>& indices, const Tensor& values, std::int64_t axis) {
   Attributes attributes = attributes_of(window());
   attributes.axes = Dims{axis};
-  const Writing writing(*this);
-  std::vector<Operand> operands{std::move(writing.value()), values};
-  operands.insert(operands.end(), indices.begin(), indices.end());
-  writing.value() = detail::apply("scatter", operands, &attributes);
+  write([&](Tensor&& old) {
+    std::vector<Operand> operands{std::move(old), values};
+    operands.insert(operands.end(), indices.begin(), indices.end());
+    return detail::apply("scatter", operands, &attributes);
+  });
 }
 
 void Array::assign(const Index& index, nb::handle source, Tensor given) {
@@ -233,8 +271,7 @@ void Array::modify(absl::FunctionRef<Tensor(Tensor&&)> change) {
     const Tensor changed = change(read());
     return write_window(view_->window, changed);
   }
-  const Writing writing(*this);
-  writing.value() = change(std::move(writing.value()));
+  write(change);
 }
 
 void Array::modify_all(std::span<Array* const> arrays,

@@ -4,6 +4,7 @@
 #include <absl/functional/function_ref.h>
 
 #include <boost/intrusive/list.hpp>
+#include <functional>
 #include <thread>
 
 #include "client/python/src/casters.h"
@@ -34,6 +35,9 @@ class Array {
     return view_ == nullptr && !written() && current_trace() == 0 ? value_ : read_slowly();
   }
   TensorSpec spec();
+  bool is_view() const { return view_ != nullptr; }
+  // Whether NumPy's array would certainly be row-major with no gaps.
+  bool contiguous() const { return row_major() && (view_ == nullptr || view_->window.dense()); }
   Device device();
   bool row_major() const { return view_ == nullptr ? row_major_ : view_->row_major; }
 
@@ -54,6 +58,10 @@ class Array {
   // The same for several arrays with distinct bases. `change` replaces each tensor where it is.
   static void modify_all(std::span<Array* const> arrays,
                          absl::FunctionRef<void(std::span<Tensor* const>)> change);
+
+  // For what a key with traced numbers selects. That is a view in NumPy, and here a base which is
+  // kept in step with `parent`: `get` reads it from there, and `put` writes it back.
+  void follow(nb::handle parent, std::function<Tensor()> get, std::function<void()> put);
 
   // While a function is traced, that of an older array is its shadow.
   Array& base();
@@ -84,6 +92,13 @@ class Array {
     Link link;
   };
 
+  struct Follower : Hook {
+    Array* array;
+    nb::object parent;
+    std::function<Tensor()> get;
+    std::function<void()> put;
+  };
+
   class Writing;
 
   static std::uint64_t current_trace() {
@@ -93,7 +108,13 @@ class Array {
   bool written() const { return writer_.load(std::memory_order_relaxed) != std::thread::id(); }
   void wait_for_writer() const;
   Tensor read_slowly();
+  void forget_views();
+  // These two are a base's, after a write.
+  void spread();
+  void update_followers();
   TensorView window();
+  // Replaces all of the base's tensor.
+  void write(absl::FunctionRef<Tensor(Tensor&&)> change);
   void write_window(const TensorView& window, Operand values);
 
   // These are a base's.
@@ -104,10 +125,12 @@ class Array {
   std::atomic<std::thread::id> writer_;
   std::uint64_t writes_ = 0;
   boost::intrusive::list<View::Link, boost::intrusive::constant_time_size<false>> views_;
+  boost::intrusive::list<Follower, boost::intrusive::constant_time_size<false>> followers_;
   // Each is shared with a reshape that NumPy may have made as a view or as a copy.
   std::vector<std::shared_ptr<void>> doubts_;
 
   std::unique_ptr<View> view_;
+  std::unique_ptr<Follower> follower_;
   // The serial of the trace in which it was made, or 0.
   std::uint64_t trace_;
 };

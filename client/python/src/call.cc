@@ -7,7 +7,7 @@
 
 #include "client/python/src/module.h"
 #include "client/src/chain_owner.h"
-#include "client/src/tensor_state.h"
+#include "client/src/graph/numbers.h"
 #include "core/ops/promotion.h"
 #include "core/text.h"
 
@@ -149,7 +149,9 @@ Device Call::default_device() {
 }
 
 Tensor Call::tensor(nb::handle argument) {
-  if (Array* const array = Array::of(argument)) return array->read();
+  if (Array* const array = Array::of(argument)) {
+    return detail::tracing() ? detail::as_number(array->read(), false) : array->read();
+  }
   const nb::object uploaded =
       from_package("_creation", "asarray")(argument, nb::arg("device") = device());
   row_major_ = row_major_ && Array::of(uploaded)->row_major();
@@ -157,6 +159,7 @@ Tensor Call::tensor(nb::handle argument) {
 }
 
 Value Call::value(nb::handle argument, Typing typing) {
+  if (Array* const array = Array::of(argument)) return {array->read()};
   // NumPy's float64 is a float too, but it has a dtype.
   if (!PyFloat_CheckExact(argument.ptr()) && !PyLong_Check(argument.ptr())) {
     return {tensor(argument)};

@@ -47,7 +47,8 @@ class Call final : private detail::Supervisor {
   Device device();
   // Anything that asarray() takes is uploaded to device().
   Tensor tensor(nb::handle argument);
-  // The same, except that a Python number stays one. `typing` is that of the op that gets it.
+  // The same, except that a number, traced or not, stays one. `typing` is that of the op that gets
+  // it.
   Value value(nb::handle argument, Typing typing = Typing::kPromote);
 
   TensorObject result(Tensor tensor) const { return Array::make(std::move(tensor), row_major_); }

@@ -6,6 +6,7 @@
 #include "client/python/src/call.h"
 #include "client/python/src/module.h"
 #include "client/python/src/shadows.h"
+#include "client/src/graph/numbers.h"
 
 namespace opchain::python {
 namespace {
@@ -20,6 +21,15 @@ struct Inputs {
   }
   absl::InlinedVector<Operand, 8> operands() const { return {values.begin(), values.end()}; }
 
+  // Whether a reshape of each argument would be a view.
+  std::string layouts() const {
+    std::string flags;
+    for (const nb::object& object : objects) {
+      flags += Array::of(object) == nullptr || Array::of(object)->contiguous() ? 'c' : '?';
+    }
+    return flags;
+  }
+
   Objects objects;
   absl::InlinedVector<Value, 8> values;
 };
@@ -32,8 +42,9 @@ class Traced {
     detail::Trace trace(name);
     Shadows shadows(trace);
     Objects own;
+    const std::string layouts = inputs.layouts();
     for (const Value& value : inputs.values) {
-      own.push_back(Array::make(trace.parameter_for(value), true).object);
+      own.push_back(Array::make(trace.parameter_for(value), layouts[own.size()] == 'c').object);
     }
     const nb::object arguments = tree.fill(own);
     const bool has_keywords = PyList_Check(arguments.ptr());
@@ -51,9 +62,19 @@ class Traced {
       results.push_back(Array::of(own[n])->read());
     }
     composite_ = detail::define(trace, results);
+    if (shadows.has_written && shadows.has_merged_axes) layouts_ = layouts;
+    on_default_device_ = shadows.has_used_default_device;
   }
 
   const detail::Composite& composite() const { return composite_; }
+
+  // Beyond its signature.
+  bool suits_layouts(const Inputs& inputs) const {
+    return !layouts_ || layouts_ == inputs.layouts();
+  }
+  bool suits_device(Call& call) const {
+    return !on_default_device_ || composite_.handle.device() == call.device();
+  }
 
   nb::object run(Call& call, Inputs& inputs) const {
     inputs.add(call, captured_);
@@ -124,8 +145,10 @@ class Traced {
     for (const nb::object& object : inputs.objects) all.push_back(Array::of(object));
     for (const nb::object& object : captured_) all.push_back(Array::of(object));
     absl::flat_hash_map<const Array*, std::size_t> uses;
-    for (Array* const array : all) {
-      if (array != nullptr) ++uses[&array->base()];
+    // A captured view is only read, and only until its base is written.
+    for (std::size_t n = 0; n < all.size(); ++n) {
+      if (all[n] != nullptr && (n < inputs.objects.size() || !all[n]->is_view()))
+        ++uses[&all[n]->base()];
     }
     std::vector<Array*> targets;
     for (const std::size_t n : written_) {
@@ -156,6 +179,8 @@ class Traced {
   Objects captured_;
   // Positions in Inputs.
   std::vector<std::size_t> written_;
+  std::optional<std::string> layouts_;
+  bool on_default_device_;
 };
 
 // `arguments` is the tuple of them, or a list of that and the dict of keywords.
@@ -165,7 +190,7 @@ nb::object find_trace(Call& call, nb::handle f, nb::handle name, const nb::dict&
   inputs.add(call, inputs.objects);
   std::string signature;
   detail::append_signature(inputs.operands(), signature);
-  const nb::object key = tree.key(signature);
+  nb::object key = tree.key(signature);
 
   nb::object found = nb::borrow(PyDict_GetItemWithError(traces.ptr(), key.ptr()));
   if (PyErr_Occurred() != nullptr) {
@@ -177,12 +202,11 @@ nb::object find_trace(Call& call, nb::handle f, nb::handle name, const nb::dict&
                   nb::str(name).c_str(), nb::str(error.value()).c_str())
         .error();
   }
-  // Without a tensor, the signature doesn't say which cluster the trace is of.
-  const bool placed = std::ranges::any_of(inputs.values, [](const Value& v) { return !!v.tensor; });
-  if (found.is_valid() &&
-      (placed || nb::inst_ptr<Traced>(found)->composite().handle.device().alive())) {
-    return found;
+  if (found.is_valid() && !nb::inst_ptr<Traced>(found)->suits_layouts(inputs)) {
+    key = nb::make_tuple(key, inputs.layouts());
+    found = nb::borrow(PyDict_GetItem(traces.ptr(), key.ptr()));
   }
+  if (found.is_valid() && nb::inst_ptr<Traced>(found)->suits_device(call)) return found;
   found = nb::cast(Traced(call, f, nb::cast<std::string>(name), tree, inputs));
   if (traces.size() >= Limits::kMaxSignatures) nb::del(traces[nb::borrow((*traces.begin()).first)]);
   traces[key] = found;
@@ -195,7 +219,16 @@ void bind_composites(nb::module_& module) {
   const nb::class_<Traced> traced(module, "_Traced");
   module.def("_tracing", detail::tracing);
   module.def("_trace_device", []() -> std::optional<Device> {
-    return detail::tracing() ? detail::Trace::current()->known_device() : std::nullopt;
+    if (!detail::tracing()) return std::nullopt;
+    const std::optional<Device>& device = detail::Trace::current()->known_device();
+    if (!device && Shadows::current() != nullptr)
+      Shadows::current()->has_used_default_device = true;
+    return device;
+  });
+  module.def("_is_number", [](Array& x) {
+    if (!detail::tracing()) return false;
+    const Call call;
+    return !x.is_view() && detail::is_number(x.read());
   });
   module.def("_is_traced", [](Array& x) {
     const Call call;

@@ -25,6 +25,31 @@ Tensor issue(const OpDef& op, std::span<const Operand> operands) {
   return op.name == "pow" ? pow(operands[0], operands[1]) : detail::apply(op.name, operands);
 }
 
+// An operator on numbers alone gives a number, and a function gives a tensor.
+enum class Form : bool { kOperator, kFunction };
+
+TensorObject compute(const OpDef& op, std::span<const nb::handle> arguments,
+                     Form form = Form::kOperator) {
+  Call call;
+  for (const nb::handle argument : arguments) call.see(argument);
+  std::array<Value, 3> values;
+  bool has_tensor = false;
+  for (std::size_t n = 0; n < arguments.size(); ++n) {
+    const bool needed = op.kind == OpKind::kMatmul ||
+                        (form == Form::kFunction && n + 1 == arguments.size() && !has_tensor);
+    values[n] = needed ? Value{call.tensor(arguments[n])} : call.value(arguments[n], op.typing);
+    const Tensor& tensor = values[n].tensor;
+    has_tensor = has_tensor || (tensor && !detail::is_number(tensor));
+  }
+  const std::array<Operand, 3> operands{values[0], values[1], values[2]};
+  Tensor result = issue(op, std::span(operands).first(arguments.size()));
+  if (op.kind == OpKind::kMatmul) {
+    const TensorSpec* const spec = detail::Access::state(result)->known_spec();
+    if (spec != nullptr && spec->shape.size() <= 2) call.set_row_major(true);
+  }
+  return call.result(std::move(result));
+}
+
 // As in NumPy, the result must have the target's shape, and a dtype of no higher kind.
 TensorObject compute_in_place(const OpDef& op, nb::handle self, nb::handle other) {
   Call call;
@@ -115,25 +140,6 @@ TensorObject clip_between(TensorLike argument, std::optional<TensorLike> min,
 
 }  // namespace
 
-TensorObject compute(const OpDef& op, std::span<const nb::handle> arguments) {
-  Call call;
-  for (const nb::handle argument : arguments) call.see(argument);
-  std::array<Value, 3> values;
-  bool has_tensor = false;
-  for (std::size_t n = 0; n < arguments.size(); ++n) {
-    const bool needed = op.kind == OpKind::kMatmul || (n + 1 == arguments.size() && !has_tensor);
-    values[n] = needed ? Value{call.tensor(arguments[n])} : call.value(arguments[n], op.typing);
-    has_tensor = has_tensor || values[n].tensor;
-  }
-  const std::array<Operand, 3> operands{values[0], values[1], values[2]};
-  Tensor result = issue(op, std::span(operands).first(arguments.size()));
-  if (op.kind == OpKind::kMatmul) {
-    const TensorSpec* const spec = detail::Access::state(result)->known_spec();
-    if (spec != nullptr && spec->shape.size() <= 2) call.set_row_major(true);
-  }
-  return call.result(std::move(result));
-}
-
 void bind_operators(nb::class_<Array>& tensor) {
   using Names = std::initializer_list<std::pair<const char*, const char*>>;
   // clang-format off
@@ -170,7 +176,9 @@ void bind_pointwise(nb::module_& module) {
     const auto define = [&]<class... Arguments>(const char* parameters, Arguments...) {
       module.def(
           name.c_str(),
-          [op](Arguments... arguments) { return compute(*op, std::array{arguments.object...}); },
+          [op](Arguments... arguments) {
+            return compute(*op, std::array{arguments.object...}, Form::kFunction);
+          },
           nb::sig(fmt::format("def {}({}, /) -> Tensor", name,
                               fmt::format(fmt::runtime(parameters), "opchain._types.TensorLike"))
                       .c_str()),

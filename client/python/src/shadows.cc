@@ -4,17 +4,16 @@
 
 namespace opchain::python {
 
-Array& Shadows::shadow_of(Array& base, const Tensor& value) {
-  if (const auto found = by_original_.find(&base); found != by_original_.end()) {
+Array& Shadows::shadow_of(Array& original, const TensorSpec& spec) {
+  if (const auto found = by_original_.find(&original); found != by_original_.end()) {
     return *found->second;
   }
-  detail::Access::real(value);
-  nb::object shadow = Array::make(trace_.parameter_for(value), base.row_major()).object;
+  nb::object shadow = Array::make(trace_.parameter(spec), original.row_major()).object;
   Array& own = *Array::of(shadow);
   own.belong_to(serial());
-  originals.push_back(nb::find(base));
+  originals.push_back(nb::find(original));
   shadows.push_back(std::move(shadow));
-  return *(by_original_[&base] = &own);
+  return *(by_original_[&original] = &own);
 }
 
 }  // namespace opchain::python

@@ -21,12 +21,18 @@ class Shadows {
   static Shadows* current() { return current_; }
   std::uint64_t serial() const { return trace_.serial(); }
 
-  // For a base that is older than the trace, and has this value.
-  Array& shadow_of(Array& base, const Tensor& value);
+  // For an array that is older than the trace.
+  Array& shadow_of(Array& original, const TensorSpec& spec);
 
   // In the order of their parameters.
   Objects originals;
   Objects shadows;
+
+  // What else the trace has come to depend on. Together, the first two make it depend on its
+  // arguments' layouts.
+  bool has_written = false;
+  bool has_merged_axes = false;
+  bool has_used_default_device = false;
 
  private:
   static inline thread_local Shadows* current_ = nullptr;

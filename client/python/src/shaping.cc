@@ -3,6 +3,7 @@
 
 #include "client/python/src/function.h"
 #include "client/python/src/module.h"
+#include "client/src/graph/numbers.h"
 #include "client/src/ops/compose.h"
 
 namespace opchain::python {
@@ -75,6 +76,27 @@ void bind_views(nb::module_& module) {
       "x"_a, "axis"_a = nb::none(), "A view with these axes reversed, or all of them.");
 }
 
+// A traced number must fit the dtype, as any other must.
+TensorObject convert_to(TensorLike x, DType dtype) {
+  Call call;
+  call.see(x.object);
+  Array* const array = Array::of(x.object);
+  const Tensor given = array != nullptr ? array->read() : call.tensor(x.object);
+  return call.result(detail::as_number(detail::converted(given, dtype), false));
+}
+
+Tensor full_of(const Shape& shape, nb::handle value, optional<DType> dtype, const Device& device) {
+  if (Array* const array = Array::of(value); array != nullptr && detail::tracing()) {
+    const Tensor given = array->read();
+    return copy(broadcast_to(astype(given, dtype.value_or(given.dtype())), shape));
+  }
+  const std::optional<Scalar> scalar = as_scalar(value);
+  if (!scalar) {
+    throw invalid(Cause::kDType, "full: the value must be a number of up to 64 bits").error();
+  }
+  return full(shape, *scalar, dtype.value_or(dtype_of(*scalar)), device);
+}
+
 void bind_creation(nb::module_& module) {
   const auto dtype = "dtype"_a = nb::none();
   const auto device = "device"_a = nb::none();
@@ -97,14 +119,14 @@ void bind_creation(nb::module_& module) {
   filled.operator()<false>("empty", "A tensor to write to. It starts as zeros.");
   define(
       module, "full",
-      +[](const Shape& shape, Scalar value, optional<DType> dtype, const Device& device) {
-        return full(shape, value, dtype.value_or(dtype_of(value)), device);
+      +[](const Shape& shape, TensorLike value, optional<DType> dtype, const Device& device) {
+        return full_of(shape, value.object, dtype, device);
       },
       "shape"_a, "fill_value"_a, dtype, nb::kw_only(), device, "A tensor of one value.");
   define(
       module, "full_like",
-      +[](const Tensor& x, Scalar value, optional<DType> dtype, const Device& device) {
-        return full(x.shape(), value, dtype.value_or(x.dtype()), device);
+      +[](const Tensor& x, TensorLike value, optional<DType> dtype, const Device& device) {
+        return full_of(x.shape(), value.object, dtype.value_or(x.dtype()), device);
       },
       "x"_a, "fill_value"_a, dtype, nb::kw_only(), device, "A tensor of one value.");
   define(
@@ -136,9 +158,7 @@ void bind_creation(nb::module_& module) {
   define(module, "tril", tril, "x"_a, "k"_a = 0, "Each matrix with zeros above diagonal k.");
   define(module, "triu", triu, "x"_a, "k"_a = 0, "Each matrix with zeros below diagonal k.");
   define(module, "_grid", meshgrid, "vectors"_a, "cartesian"_a);
-  define(
-      module, "_convert", +[](const Tensor& x, DType dtype) { return detail::converted(x, dtype); },
-      "x"_a, "dtype"_a);
+  module.def("_convert", convert_to, "x"_a, "dtype"_a);
   module.def("_promote", [](const std::vector<DType>& dtypes) {
     Promotion promotion;
     for (const DType each : dtypes) promotion.add(each);

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "client/python/src/call.h"
+#include "client/src/graph/numbers.h"
 #include "client/src/ops/compose.h"
 #include "core/ops/axes.h"
 
@@ -71,6 +72,12 @@ struct Subscript {
   }
 
   bool is_advanced() const { return !arrays.empty(); }
+  // With plain numbers in place of the traced ones, the key would be basic.
+  bool has_only_numbers() const {
+    return std::ranges::all_of(arrays, [](const IndexArray& array) {
+      return detail::is_number(array.tensor) && !array.is_mask();
+    });
+  }
   bool is_one_mask() const { return arrays.size() == 1 && arrays[0].is_mask(); }
 
   // The view's axes with the indexed ones first, as the gather wants them unless they are adjacent.
@@ -261,7 +268,16 @@ TensorObject get_item(nb::handle self, nb::handle key) {
     // NumPy lays out the arrays' axes outermost, wherever they go.
     if (subscript.first_axis() != 0) call.set_row_major(false);
     for (const nb::handle item : items_of(key)) call.see(item);
-    return call.result(gathered(array.read(), subscript));
+    TensorObject result = call.result(gathered(array.read(), subscript));
+    if (subscript.has_only_numbers() && !Array::of(result.object)->spec().shape.empty()) {
+      Array::of(result.object)
+          ->follow(
+              self, [&array, subscript] { return gathered(array.read(), subscript); },
+              [self, key = nb::borrow(key), own = result.object.ptr()] {
+                set_item(self, key, {own});
+              });
+    }
+    return result;
   }
   // The copy lets the tensor's next write be in place.
   if (subscript.picks_one_element(shape.size())) {

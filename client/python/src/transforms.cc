@@ -61,7 +61,7 @@ nb::object choose(TensorLike condition, nb::handle if_true, nb::handle if_false)
   std::optional<Tree> tree;
   const auto first = [&](const Tensors& /*none*/) {
     Objects leaves;
-    tree.emplace(if_true(), Numbers::kLeaves, leaves);
+    tree.emplace(if_true(), Numbers::kLeavesWithBools, leaves);
     return traced(leaves);
   };
   const auto second = [&](const Tensors& /*none*/) {
@@ -73,8 +73,10 @@ nb::object choose(TensorLike condition, nb::handle if_true, nb::handle if_false)
 
 nb::object loop(nb::handle condition, nb::handle body, nb::handle initial) {
   Call call;
-  const Given state(call, initial);
-  const auto test = [&](const Tensors& now) { return traced({condition(fill(state.tree, now))}); };
+  const Given state(call, initial, Numbers::kLeavesWithBools);
+  const auto test = [&](const Tensors& now) {
+    return traced({condition(fill(state.tree, now, Writes::kRefused))});
+  };
   const auto next = [&](const Tensors& now) {
     return traced(state.tree.match(body(fill(state.tree, now)), "while_loop: the next state"));
   };

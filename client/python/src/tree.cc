@@ -59,11 +59,13 @@ struct Tree::Cursor {
 
 void Tree::add(nb::handle object, Objects& leaves) {
   PyObject* const raw = object.ptr();
-  const bool is_leaf =
-      Array::of(object) != nullptr || (numbers_ == Numbers::kLeaves && is_number(object));
-  if (!is_leaf && (PyTuple_CheckExact(raw) || PyList_CheckExact(raw) || PyDict_Check(raw) ||
-                   (PyTuple_Check(raw) && nb::hasattr(object, "_fields")) ||
-                   nb::hasattr(object.type(), "__dataclass_fields__"))) {
+  const bool is_leaf = Array::of(object) != nullptr ||
+                       (numbers_ != Numbers::kConstants && is_number(object)) ||
+                       (numbers_ == Numbers::kLeavesWithBools && PyBool_Check(raw));
+  if (!is_leaf &&
+      (PyTuple_CheckExact(raw) || PyList_CheckExact(raw) || PyDict_CheckExact(raw) ||
+       PyODict_CheckExact(raw) || (PyTuple_Check(raw) && nb::hasattr(object, "_fields")) ||
+       nb::hasattr(object.type(), "__dataclass_fields__"))) {
     const Descent descent;
     add_container(object, leaves);
     code_ += kEnd;
@@ -95,8 +97,13 @@ void Tree::add_container(nb::handle object, Objects& leaves) {
       add(nb::object(object[key]), leaves);
     }
   } else {
-    for (const nb::handle field : nb::module_::import_("dataclasses").attr("fields")(object)) {
-      const nb::object name = constants_.emplace_back(field.attr("name"));
+    const bool has_dict = nb::hasattr(object, "__dict__");
+    const nb::object members = has_dict
+                                   ? nb::object(object.attr("__dict__"))
+                                   : nb::module_::import_("dataclasses").attr("fields")(object);
+    for (const nb::handle member : members) {
+      const nb::object name = has_dict ? nb::borrow(member) : nb::object(member.attr("name"));
+      constants_.push_back(name);
       add(nb::getattr(object, name), leaves);
     }
   }

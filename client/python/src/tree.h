@@ -7,11 +7,11 @@ namespace opchain::python {
 
 using Objects = std::vector<nb::object>;
 
-// Tuples, named tuples, lists, dicts and dataclasses are containers. Tensors, and arrays of other
-// libraries, are leaves. Anything else is a constant of the structure.
+// Tuples, named tuples, lists, dicts, OrderedDicts and dataclasses are containers. Tensors, and
+// arrays of other libraries, are leaves. Anything else is a constant of the structure.
 class Tree {
  public:
-  enum class Numbers : bool { kConstants, kLeaves };
+  enum class Numbers : std::uint8_t { kConstants, kLeaves, kLeavesWithBools };
   enum class Match : bool { kExact, kOrNone };
 
   // Appends the leaves to `leaves`.

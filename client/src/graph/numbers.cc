@@ -11,16 +11,23 @@ Tensor add_op(Trace& trace, std::string_view name, const Tensors& inputs, Attrib
   return trace.add({std::string(name), std::move(attributes)}, inputs)[0];
 }
 
-// An integer that doesn't fit fails the op, where a scalar would have been refused at the call.
+// A number that doesn't fit an integer dtype fails the op, where a scalar would have been refused
+// at the call.
 Tensor convert_number(Trace& trace, Tensor number, DType dtype) {
   const DType own = number.dtype();
-  if (own != dtype && kind_of(own) == Kind::kInteger && kind_of(dtype) == Kind::kInteger) {
-    const std::size_t bits = (8 * item_size(dtype)) - (is_signed(dtype) ? 1 : 0);
-    const std::int64_t most = bits >= 63 ? INT64_MAX : (std::int64_t{1} << bits) - 1;
-    const std::int64_t least = is_signed(dtype) && is_signed(own) ? -most - 1 : 0;
-    number = add_op(trace, "bounded", {number, {}, {}}, {.scalars = {least, most}});
+  if (own == dtype) return number;
+  number = as_number(number, false);
+  if (kind_of(dtype) != Kind::kInteger || own == DType::kBool) return astype(number, dtype);
+  const int bits = (8 * static_cast<int>(item_size(dtype))) - (is_signed(dtype) ? 1 : 0);
+  if (kind_of(own) == Kind::kReal) {
+    const double end = std::ldexp(1.0, bits);
+    const Tensor fits = (trunc(number) >= (is_signed(dtype) ? -end : 0)) & (number < end);
+    return astype(number, dtype) *
+           add_op(trace, "bounded", {astype(fits, dtype), {}, {}}, {.scalars = {1, 1}});
   }
-  return own == dtype ? number : add_op(trace, "astype", {number}, {.dtype = dtype});
+  const std::int64_t most = bits >= 63 ? INT64_MAX : (std::int64_t{1} << bits) - 1;
+  const std::int64_t least = is_signed(dtype) && is_signed(own) ? -most - 1 : 0;
+  return astype(add_op(trace, "bounded", {number, {}, {}}, {.scalars = {least, most}}), dtype);
 }
 
 // For a pointwise op that has other tensors too.
@@ -48,14 +55,14 @@ void promote_numbers(Trace& trace, const OpDef& op, const Attributes& attributes
 
 }  // namespace
 
-Tensor as_number(const Tensor& traced) {
+Tensor as_number(const Tensor& traced, bool number) {
   const TensorState& own = *Access::state(traced);
-  if (own.weak) return traced;
+  if (own.weak == number) return traced;
   auto state = std::make_shared<TensorState>(nullptr, 0);
   state->describe(own.spec);
   state->trace = own.trace;
   state->value = own.value;
-  state->weak = true;
+  state->weak = number;
   return Access::tensor(std::move(state));
 }
 
@@ -95,10 +102,17 @@ Tensor record(Trace& trace, std::string_view name, std::span<const Operand> oper
     return add_op(trace, name, inputs, std::move(attributes));
   }
   if (op.typing == Typing::kCast) {
-    inputs[0] = convert_number(trace, inputs[0], *attributes.dtype);
-    return is_number(inputs[0]) ? add_op(trace, name, inputs, std::move(attributes)) : inputs[0];
+    return as_number(convert_number(trace, inputs[0], *attributes.dtype), false);
   }
-  if (tensors > 0) promote_numbers(trace, op, attributes, inputs);
+  if (tensors > 0) {
+    promote_numbers(trace, op, attributes, inputs);
+  } else if (op.typing <= Typing::kBoolAsInt8) {
+    // Among numbers, true + true is 2.
+    for (Tensor& input : inputs) {
+      if (input && input.dtype() == DType::kBool)
+        input = convert_number(trace, input, DType::kInt64);
+    }
+  }
   const Tensor result = add_op(trace, name, inputs, std::move(attributes));
   return tensors > 0 ? result : as_number(result);
 }

@@ -7,8 +7,8 @@
 namespace opchain::detail {
 
 inline bool is_number(const Tensor& tensor) { return Access::state(tensor)->weak; }
-// The same value of a trace.
-Tensor as_number(const Tensor& traced);
+// The same value of a trace, as a number or as a tensor.
+Tensor as_number(const Tensor& traced, bool number = true);
 // A scalar that promotes as the number does.
 Scalar stand_in_for(const Tensor& number);
 // As a tensor with that spec.

@@ -77,7 +77,7 @@ Tensor copysign(Operand a, Operand b) { return call("copysign", {a, b}); }
 Tensor nextafter(Operand a, Operand b) { return call("nextafter", {a, b}); }
 
 Tensor pow(Operand a, Operand b) {
-  // The same dtype and a result that is at least as good, for a tenth of the work.
+  // The same result for a tenth of the work.
   using detail::Access;
   if (Access::tensor(a) != nullptr && Access::tensor(b) == nullptr &&
       convert<double>(Access::scalar(b)) == 2) {

@@ -156,11 +156,14 @@ void Execution::leave(const PlanStep& step) {
 }
 
 void Execution::fail(const PlanStep& step, const Status& error) {
+  // A skipped side effect spoils no value, and a loop would repeat it.
+  const bool skipped = error.code() == ErrorCode::kSkipped;
+  if (skipped && std::exchange(skipped_, true)) return;
   for (Slot* const output : step.writes) {
     output->clear();
     output->error = error;
   }
-  ++failures_;
+  failures_ += !skipped;
   if (reported_.insert(error.details().id).second) op_.session.report(op_, error);
   status_ = error;
 }

@@ -47,6 +47,7 @@ class Execution {
 
   Status status_;
   std::size_t failures_ = 0;
+  bool skipped_ = false;
   absl::flat_hash_set<std::uint64_t> reported_;
 };
 
