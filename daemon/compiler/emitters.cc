@@ -164,7 +164,7 @@ constexpr auto kEmitters = std::to_array<Emitter>({
     {"expm1", libm, 2}, {"log", libm, 2}, {"log1p", libm, 3}, {"log2", libm, 2}, {"log10", libm, 2},
     {"sin", libm, 2}, {"cos", libm, 2}, {"tan", libm, 3},
     {"asin", libm, 3}, {"acos", libm, 3}, {"atan", libm, 3}, {"atan2", libm, 4},
-    {"sinh", libm, 3}, {"cosh", libm, 3}, {"tanh", libm, 2},
+    {"sinh", libm, 3}, {"cosh", libm, 3}, {"tanh", hyperbolic_tangent, 2},
     {"asinh", libm, 4}, {"acosh", libm, 4}, {"atanh", libm, 4},
     {"erf", libm, 2}, {"hypot", libm, 2},
     {"pow", [](Site& x) { return x.real() ? real_power(x) : integer_power(x); }, 8, 8},

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numbers>
+#include <span>
 
 namespace opchain::daemon::formulas {
 namespace {
@@ -130,6 +131,33 @@ Ir exponential(Site& x, Ir of) {
   const Ir zero = x.constant(0);
   const Ir vanishes = b.CreateFCmpOLT(of, x.constant(x.bits() == 32 ? -104 : -746));
   return b.CreateSelect(vanishes, zero, b.call_math("exp", b.CreateSelect(vanishes, zero, of)));
+}
+
+// libmvec's float32 one gathers from a table, which takes over twice as long without AVX-512.
+// This is t / (t + 1), where t = expm1(2|x|) / 2 and |x| = k ln(2) / 2 + r.
+Ir hyperbolic_tangent(Site& x) {
+  VectorBuilder& b = x.b;
+  if (x.bits() != 32) return b.call_math("tanh", x[0]);
+  // A minimax fit of (expm1(2r) / 2 - r) / r², from the highest power down.
+  constexpr double kSeries[] = {0.04442403092980385, 0.13386528193950653, 0.33333760499954224,
+                                0.6666617393493652, 0.9999999403953552};
+  // Adding this rounds to an integer, and leaves that plus the exponent's bias in the low bits.
+  const Ir rounder = x.constant(0x1.8p23 + 127);
+  const Ir most = x.constant(10);
+  const Ir size = magnitude(x, x[0]);
+  const Ir capped = b.CreateSelect(b.CreateFCmpOLT(most, size), most, size);
+  const Ir biased = b.multiply_add(capped, x.constant(2 * std::numbers::log2e), rounder);
+  const Ir r =
+      b.multiply_add(b.CreateFSub(biased, rounder), x.constant(-std::numbers::ln2 / 2), capped);
+  const Ir power = b.CreateBitCast(b.CreateShl(x.as_integer(biased), 23), r->getType());
+
+  Ir series = x.constant(kSeries[0]);
+  for (const double term : std::span(kSeries).subspan(1)) {
+    series = b.multiply_add(series, r, x.constant(term));
+  }
+  const Ir t = b.multiply_add(power, b.multiply_add(series, b.CreateFMul(r, r), r),
+                              b.multiply_add(power, x.constant(0.5), x.constant(-0.5)));
+  return b.CreateCopySign(b.CreateFDiv(t, b.CreateFAdd(t, x.constant(1))), x[0]);
 }
 
 Ir log_add_exp(Site& x) {

@@ -34,6 +34,7 @@ Division divide(Site& x);
 Ir integer_power(Site& x);
 Ir real_power(Site& x);
 Ir exponential(Site& x, Ir of);
+Ir hyperbolic_tangent(Site& x);
 Ir log_add_exp(Site& x);
 Ir sigmoid(Site& x, Ir of);
 Ir silu(Site& x);

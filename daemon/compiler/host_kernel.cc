@@ -22,7 +22,8 @@ bool folds_rows(const KernelSpec& spec) {
 unsigned choose_lanes(const KernelSpec& spec, unsigned register_bytes) {
   // Four accumulators hide the latency of a fold. Among floats the number of lanes decides the
   // result's bits, so nothing that fusion changes may have a say in it.
-  const unsigned registers = folds_rows(spec) ? 4 : 1;
+  // Elsewhere, two vectors at once hide that of a long expression, which gains a tenth.
+  const unsigned registers = folds_rows(spec) ? 4 : spec.nodes.size() >= 8 ? 2 : 1;
   if (const DType dtype = spec.nodes.back().dtype;
       folds_rows(spec) && kind_of(dtype) == Kind::kReal) {
     return registers * register_bytes / item_size(dtype);

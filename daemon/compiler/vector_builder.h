@@ -57,6 +57,12 @@ class VectorBuilder : public llvm::IRBuilder<> {
   // lanes there are, because libmvec's variants don't agree in the last bit.
   llvm::Value* call_math(std::string_view name, llvm::ArrayRef<llvm::Value*> arguments);
 
+  // For a formula's own steps, never for a user's: it rounds once where the processor can.
+  llvm::Value* multiply_add(llvm::Value* a, llvm::Value* b, llvm::Value* c) {
+    if (register_bytes_ == 16) return CreateFAdd(CreateFMul(a, b), c);
+    return CreateIntrinsic(llvm::Intrinsic::fma, {a->getType()}, {a, b, c});
+  }
+
   // Makes the kernel report its op's integer_fault if any lane of `where` is set.
   void fault(llvm::Value* where) { faults_ = faults_ ? CreateOr(faults_, where) : where; }
   // The lanes that have faulted since the last call, or null if none can have.

@@ -78,7 +78,7 @@ class Stream {
   // Never blocks. Either the op ends within about half a millisecond and its status is returned,
   // or nothing is returned and `done` is signalled later. A message gives the cause alone.
   virtual std::optional<Status> enqueue(const Call& call, Event& done) = 0;
-  virtual std::optional<Status> enqueue(Fused run, Event& done) = 0;
+  virtual std::optional<Status> enqueue(const Fused& run, Event& done) = 0;
   virtual std::optional<Status> enqueue(const Task& task, Event& done) = 0;
 };
 

@@ -60,7 +60,7 @@ class DelayedStream final : public Stream {
   std::optional<Status> enqueue(const Call& call, Event& done) override {
     return delay(call, done);
   }
-  std::optional<Status> enqueue(Fused run, Event& done) override { return delay(run, done); }
+  std::optional<Status> enqueue(const Fused& run, Event& done) override { return delay(run, done); }
   std::optional<Status> enqueue(const Task& task, Event& done) override {
     return delay(task, done);
   }

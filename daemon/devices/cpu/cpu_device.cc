@@ -23,7 +23,7 @@ std::string processor_model() {
 
 // The same steps as on the pool, and so the same result.
 Status run_here(Job& job) {
-  Buffer scratch;
+  thread_local Buffer scratch;
   Buffer carry;
   for (std::int64_t tile = 0; tile < job.tiles(); ++tile) {
     for (std::int64_t step = 0; step < job.steps_per_tile(); ++step) {
@@ -69,7 +69,7 @@ class CpuStream final : public Stream {
     return enqueue(Fused{{&call, 1}}, done);
   }
 
-  std::optional<Status> enqueue(Fused run, Event& done) override {
+  std::optional<Status> enqueue(const Fused& run, Event& done) override {
     Memo own;
     Memo& memo = run.memo != nullptr ? *run.memo : own;
     if (memo == nullptr || !static_cast<Job*>(memo.get())->rebind()) {

@@ -10,6 +10,7 @@ namespace {
 using Kind = PlanStep::Kind;
 
 constexpr std::chrono::microseconds kTurn{100};
+constexpr std::size_t kMaxSpareBytes = 1024;
 constexpr std::int64_t kWeightPerClockReading = 128;
 
 Culprit culprit_of(const PlanStep& step) {
@@ -134,12 +135,21 @@ bool Execution::begin_op(PlanStep& step) {
   }
   // Whoever takes the storage becomes its second holder, so no two outputs get the same.
   for (const auto& [output, input] : step.donations) {
-    if (output->storage != nullptr || !is_free_for(op_, *input->storage, output->view)) continue;
-    output->hold(input->storage, input->storage->data());
+    if (output->storage != nullptr || !is_free_for(op_, *input->storage, output->bytes)) continue;
+    output->hold(input->storage);
     ++op_.session.worker().counters().in_place_ops;
     if (step.only_copies) return false;
   }
+  for (Slot* const output : step.writes) {
+    if (output->storage == nullptr) find_storage(*output);
+  }
   return true;
+}
+
+void Execution::find_storage(Slot& output) {
+  for (Ref<Storage>& spare : spares_) {
+    if (spare != nullptr && spare->bytes() == output.bytes) return output.hold(std::move(spare));
+  }
 }
 
 void Execution::complete(const Status& status) {
@@ -152,7 +162,13 @@ void Execution::complete(const Status& status) {
 }
 
 void Execution::leave(const PlanStep& step) {
-  for (Slot* const slot : step.drops) slot->clear();
+  for (Slot* const slot : step.drops) {
+    if (slot->storage != nullptr && slot->bytes <= kMaxSpareBytes &&
+        is_free_for(op_, *slot->storage, slot->bytes)) {
+      spares_[next_spare_++ % spares_.size()] = std::move(slot->storage);
+    }
+    slot->clear();
+  }
 }
 
 void Execution::fail(const PlanStep& step, const Status& error) {

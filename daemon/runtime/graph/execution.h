@@ -3,6 +3,8 @@
 
 #include <absl/container/flat_hash_set.h>
 
+#include <array>
+
 #include "daemon/runtime/graph/function.h"
 #include "daemon/runtime/graph/plan.h"
 
@@ -32,6 +34,7 @@ class Execution {
  private:
   bool begin(PlanStep& step);
   bool begin_op(PlanStep& step);
+  void find_storage(Slot& output);
   void leave(const PlanStep& step);
   void fail(const PlanStep& step, const Status& error);
   bool turn_is_over();
@@ -41,6 +44,10 @@ class Execution {
   std::unique_ptr<Plan> plan_;
   PlanStep* current_ = nullptr;
   std::size_t next_ = 0;
+
+  // Small buffers that have just died. A trip through the heap takes as long as a small op.
+  std::array<Ref<Storage>, 4> spares_;
+  std::size_t next_spare_ = 0;
 
   std::int64_t weight_ = 0;
   Time turn_end_;

@@ -16,12 +16,17 @@ struct Slot {
     storage = std::move(held);
     view.data = data;
   }
+  void hold(Ref<Storage> whole) {
+    view.data = whole->data();
+    storage = std::move(whole);
+  }
   void clear() {
     hold(nullptr, nullptr);
     if (!error.ok()) error = {};
   }
 
   TensorView view;
+  std::size_t bytes = view.bytes();
   Ref<Storage> storage = nullptr;
   Status error = {};
 };
@@ -60,6 +65,8 @@ struct PlanStep {
   absl::InlinedVector<std::pair<Slot*, Slot*>, 1> donations = {};
   // Whether it is a copy, which a donation makes needless.
   bool only_copies = false;
+  // Whether its calls have no elements to write.
+  bool is_empty = false;
   // For fused calls: so many steps follow that run them one by one, for when an input has failed.
   std::size_t fallbacks = 0;
   // Roughly how long it holds the loop at most, in units of a small op.

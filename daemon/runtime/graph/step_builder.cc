@@ -31,6 +31,7 @@ std::optional<std::pair<TensorView, std::int64_t>> locate_view(const OpDef& op,
 bool has(const Slots& slots, const Slot* slot) { return std::ranges::count(slots, slot) > 0; }
 
 void weigh(PlanStep& step) {
+  step.is_empty = step.calls.back().output.size() == 0;
   for (const Slots* slots : {&step.reads, &step.writes}) {
     for (const Slot* slot : *slots) {
       step.weight = std::max(step.weight, slot->view.size() / kElementsPerWeight);

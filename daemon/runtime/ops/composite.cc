@@ -123,8 +123,8 @@ Activity call(Op& op, Ref<Function> function) {
     Status status;
     for (Slot* const output : step->writes) {
       if (output->storage != nullptr || !status.ok()) continue;
-      Result<Ref<Storage>> storage = co_await Reservation(op, output->view.bytes());
-      if (storage.ok()) output->hold(*storage, (*storage)->data());
+      Result<Ref<Storage>> storage = co_await Reservation(op, output->bytes);
+      if (storage.ok()) output->hold(std::move(*storage));
       status = storage.status();
     }
     if (!status.ok()) {
@@ -136,7 +136,7 @@ Activity call(Op& op, Ref<Function> function) {
       status = co_await Launch(op, task);
     } else if (step->kind != PlanStep::Kind::kEffect) {
       const Fused fused{step->calls, &step->memo};
-      if (step->calls.back().output.size() > 0) status = co_await Launch(op, fused);
+      if (!step->is_empty) status = co_await Launch(op, fused);
     } else if (std::optional<Status> ended = run_quick_effect(op, *step)) {
       status = *std::move(ended);
     } else {

@@ -93,15 +93,15 @@ bool lies_over(const TensorView& output, const TensorView& input) {
          same_layout(input.shape, input.strides, output.strides);
 }
 
-bool is_free_for(const Op& op, const Storage& storage, const TensorView& output) {
+bool is_free_for(const Op& op, const Storage& storage, std::size_t bytes) {
   // Storage from a lookup is another session's, even when its other holders have gone.
   return storage.use_count() == 1 && &storage.account() == &op.session.account(op.device) &&
-         storage.bytes() == output.bytes();
+         storage.bytes() == bytes;
 }
 
 bool can_overwrite(const Op& op, const Object& input, std::size_t references,
                    const TensorView& output) {
-  return input.use_count() == references && is_free_for(op, *input.value.storage, output) &&
+  return input.use_count() == references && is_free_for(op, *input.value.storage, output.bytes()) &&
          lies_over(output, input.value.view);
 }
 

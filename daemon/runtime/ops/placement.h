@@ -23,8 +23,8 @@ Status plan_output(Op& op, const Views& inputs);
 
 // Whether each element of `output` would be where that of `input` is.
 bool lies_over(const TensorView& output, const TensorView& input);
-// Whether storage that the op holds once can become `output`.
-bool is_free_for(const Op& op, const Storage& storage, const TensorView& output);
+// Whether storage that the op holds once can become an output of so many bytes.
+bool is_free_for(const Op& op, const Storage& storage, std::size_t bytes);
 // Both, for an input to which the op or its fused run holds `references`.
 bool can_overwrite(const Op& op, const Object& input, std::size_t references,
                    const TensorView& output);
