@@ -40,7 +40,9 @@ def axpby(xp: Any, a: Any, b: Any, c: Any) -> Any:
 
 def bias_gelu(xp: Any, a: Any, b: Any, c: Any, curve: str = "tanh") -> Any:
     x = a + b
-    return 0.5 * x * (1 + getattr(xp, curve)(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))) * c
+    return (
+        0.5 * x * (1 + getattr(xp, curve)(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))) * c
+    )
 
 
 EXPRESSIONS = {"axpby": axpby, "bias-gelu": bias_gelu}

@@ -159,5 +159,13 @@ def xla_expressions() -> Samples:
 
 
 if __name__ == "__main__":
-    peers = (torch_chain, torch_rpc_round_trip, ray_round_trip, numpy_nearest, xla_expressions, xla_first_call, on_torch)
+    peers = (
+        torch_chain,
+        torch_rpc_round_trip,
+        ray_round_trip,
+        numpy_nearest,
+        xla_expressions,
+        xla_first_call,
+        on_torch,
+    )
     print(json.dumps({peer.__name__: peer for peer in peers}[sys.argv[1]]()))

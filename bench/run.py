@@ -175,7 +175,18 @@ def describe(row: Row) -> str:
 def main() -> None:
     workloads = {
         workload.__name__.replace("_", "-"): workload
-        for workload in (chain, round_trip, axpby, bias_gelu, first_call, node, matmul, nearest, train, footprint)
+        for workload in (
+            chain,
+            round_trip,
+            axpby,
+            bias_gelu,
+            first_call,
+            node,
+            matmul,
+            nearest,
+            train,
+            footprint,
+        )
     }
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(workloads))

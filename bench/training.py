@@ -1,4 +1,4 @@
-"""The `train` workload on one worker, and in one PyTorch process, from the same weights and data."""
+"""The `train` workload on one worker and in one PyTorch process, from the same weights."""
 
 import gzip
 import itertools

@@ -16,6 +16,7 @@ target_link_libraries(opchaind PRIVATE opchain_daemon opchain_cpu)
 if(NOT OPCHAIN_SANITIZE)
   # A small op makes three allocations, which take a seventh of its time in glibc's malloc.
   find_library(MIMALLOC_LIBRARY mimalloc REQUIRED)
+  target_sources(opchaind PRIVATE mimalloc_trim.cc)
   target_link_libraries(opchaind PRIVATE ${MIMALLOC_LIBRARY})
 endif()
 install(TARGETS opchaind)

@@ -1,5 +1,7 @@
 #include "daemon/runtime/memory.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 
 #include "core/text.h"
@@ -94,6 +96,8 @@ void Memory::watch_for_idleness() {
       watch_for_idleness();
     } else {
       trim(0, nullptr);
+      // The records of the objects that had the memory.
+      ::malloc_trim(0);
     }
   });
 }

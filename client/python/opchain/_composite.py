@@ -63,7 +63,9 @@ class Function(Generic[P, R]):
         self._static = {static} if isinstance(static, str) else set(static)
         self._traceable = _with_statics_unwrapped(f) if self._static else f
         parameters = inspect.signature(f).parameters if self._static else {}
-        single = {n for n, p in parameters.items() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+        single = {
+            n for n, p in parameters.items() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        }
         if unknown := self._static - single:
             raise InvalidArgumentError(f"function: {self._name} has no parameter {min(unknown)!r}")
         self._static_positions = {

@@ -63,7 +63,7 @@ def value_and_grad(
 def grad(
     f: Callable[P, Any], /, argnums: int | Sequence[int] = 0, *, has_aux: bool = False
 ) -> Callable[P, Any]:
-    """As `value_and_grad`, for the gradient alone, or with `has_aux` for it and f's second result."""
+    """As `value_and_grad`, for the gradient alone, or with `has_aux` for it and the aux."""
     both = value_and_grad(f, argnums, has_aux=has_aux)
 
     @functools.wraps(f, updated=())

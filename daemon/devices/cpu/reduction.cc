@@ -143,9 +143,8 @@ class ReductionJob final : public Job {
   }
 
   Strip strip_at(std::int64_t index) const {
-    const std::int64_t across = ceil_div(plan_.kept.extent, plan_.strip_length);
-    const std::int64_t start = index % across * plan_.strip_length;
-    return {index / across, start, std::min(plan_.strip_length, plan_.kept.extent - start)};
+    const std::int64_t start = index % strips_across_ * plan_.strip_length;
+    return {index / strips_across_, start, std::min(plan_.strip_length, plan_.kept.extent - start)};
   }
 
   std::int64_t offset_of(const Strip& strip, std::size_t array) const {
@@ -158,10 +157,10 @@ class ReductionJob final : public Job {
   }
 
   void fold_block(const Strip& strip, std::int64_t block, const Accumulators& sums) const {
-    const std::int64_t along = ceil_div(plan_.folded.extent, plan_.block_length);
-    const std::int64_t start = block % along * plan_.block_length;
+    const std::int64_t outer = block / blocks_along_;
+    const std::int64_t start = block % blocks_along_ * plan_.block_length;
     const std::int64_t length = std::min(plan_.block_length, plan_.folded.extent - start);
-    const std::int64_t position = (block / along * plan_.folded.extent) + start;
+    const std::int64_t position = (outer * plan_.folded.extent) + start;
 
     const bool across = plan_.rows_are_folded;
     std::array<Operand, std::tuple_size_v<Offsets>> operands;
@@ -170,9 +169,8 @@ class ReductionJob final : public Job {
     for (std::byte* const origin : expression_.origins) {
       const std::int64_t kept = plan_.kept.strides[array];
       const std::int64_t folded = plan_.folded.strides[array];
-      const std::int64_t offset = offset_of(strip, array) +
-                                  plan_.other_folded.offset(block / along, array) +
-                                  (start * folded);
+      const std::int64_t offset =
+          offset_of(strip, array) + plan_.other_folded.offset(outer, array) + (start * folded);
       *next++ = {origin + offset, across ? kept : folded, across ? folded : kept};
       ++array;
     }
@@ -196,6 +194,8 @@ class ReductionJob final : public Job {
   const Fold fold_;
   const DType dtype_;  // Of the accumulators.
   const ReductionPlan plan_;
+  const std::int64_t strips_across_ = ceil_div(plan_.kept.extent, plan_.strip_length);
+  const std::int64_t blocks_along_ = ceil_div(plan_.folded.extent, plan_.block_length);
   const bool mean_;
   double count_;
 
