@@ -24,10 +24,13 @@ struct Limits {
 
   // Composite ops. A graph's size counts its nodes, their inputs, its parameters and its results.
   static constexpr std::size_t kMaxGraphSize = 262'144;
-  static constexpr std::size_t kMaxGraphDepth = 16;  // Bodies within bodies.
-  static constexpr std::size_t kMaxSessionGraphSize = 2'097'152;
-  static constexpr std::size_t kMaxPlans = 4;         // Kept by a worker, per graph.
+  static constexpr std::size_t kMaxGraphBytes = 8 * kMiB;  // On the wire.
+  static constexpr std::size_t kMaxGraphDepth = 16;        // Bodies within bodies.
+  static constexpr std::size_t kMaxSessionGraphSize =
+      1'048'576;                                      // A plan past the first counts too.
+  static constexpr std::size_t kMaxPlans = 4;         // Idle ones that a worker keeps, per graph.
   static constexpr std::size_t kMaxSignatures = 256;  // Kept by a client, per function.
+  static constexpr std::size_t kMaxSignaturesSize = kMaxSessionGraphSize / 2;
   static constexpr std::size_t kMaxCustomOperands = 64;
 
   // The wire.

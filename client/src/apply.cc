@@ -61,9 +61,7 @@ struct Inputs {
     states.push_back(input.get());
     specs.push_back(input->known_spec());
     described = described && specs.back() != nullptr;
-    if (expires && input.use_count() == 1 && std::ranges::count(release, input.get()) == 0) {
-      release.push_back(input.get());
-    }
+    if (expires && input.use_count() == 1) release.push_back(input.get());
   }
 
   Issue issue(std::string_view name, std::uint32_t device,

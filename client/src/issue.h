@@ -32,7 +32,7 @@ struct Issue {
   // A null input stands for a scalar.
   std::span<TensorState* const> inputs = {};
   std::span<TensorState* const> outputs = {};
-  // The inputs that the op takes over.
+  // The inputs that the op takes over. One may be named twice.
   std::span<TensorState* const> release = {};
   const Attributes* attributes = nullptr;
   std::span<const std::byte> data = {};
@@ -51,6 +51,7 @@ Future<void> submit_for_status(Link& link, Issue issue);
 // The same for an op with side effects, which a trace records instead.
 Future<void> side_effect(const Device& device, std::string_view op, const Attributes& attributes,
                          const std::vector<Tensor>& inputs);
+std::size_t encoded_bytes(const Graph& graph);
 const std::shared_ptr<Context>& context_of(const Link& link);
 // Resolves when all earlier ops have ended, or just those of `scope` unless it is 0.
 Future<void> sync(Link& link, std::uint64_t scope);

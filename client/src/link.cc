@@ -123,7 +123,9 @@ void Link::encode(Issue& issue, Lane& lane, v1::Op& op) {
   op.set_device(issue.device);
   for (const TensorState* const input : issue.inputs) op.add_inputs(input ? input->id : 0);
   for (TensorState* const output : issue.outputs) op.add_outputs(output->id = ++last_id_);
-  for (TensorState* const input : issue.release) op.add_release(std::exchange(input->id, 0));
+  for (TensorState* const input : issue.release) {
+    if (input->id != 0) op.add_release(std::exchange(input->id, 0));
+  }
   if (issue.order == Issue::Order::kOnChain) {
     op.set_in_chain(lane.tail);
     op.set_out_chain(++last_id_);
@@ -232,6 +234,12 @@ TensorState::~TensorState() {
 }
 
 void submit(Link& link, Issue issue) { link.issue(issue); }
+
+std::size_t encoded_bytes(const Graph& graph) {
+  v1::Graph encoded;
+  wire::encode(graph, encoded);
+  return encoded.ByteSizeLong();
+}
 
 Future<void> submit_for_status(Link& link, Issue issue) {
   auto future = std::make_shared<FutureValue<void>>(link.context());

@@ -46,7 +46,7 @@ std::size_t Graph::size() const {
   std::size_t total = parameters.size() + results.size();
   for (const GraphNode& node : nodes) {
     total += 1 + node.inputs.size();
-    for (const auto& body : node.bodies) total += body->size();
+    for (const auto& body : node.bodies) total += 1 + body->size();
   }
   return total;
 }

@@ -42,8 +42,15 @@ Status Session::check_ids(const OpRequest& request) const {
     previous = id;
   }
 
+  // Searching a few is quicker than sorting them.
+  std::vector<Id> sorted;
+  if (request.release.size() > 16) [[unlikely]] {
+    sorted.assign(request.inputs.begin(), request.inputs.end());
+    std::ranges::sort(sorted);
+  }
   for (const Id id : request.release) {
-    if (id == 0 || std::ranges::find(request.inputs, id) == request.inputs.end()) {
+    if (id == 0 || !(sorted.empty() ? std::ranges::count(request.inputs, id) > 0
+                                    : std::ranges::binary_search(sorted, id))) {
       return invalid("it releases id {}, which isn't one of its inputs", id);
     }
   }

@@ -69,6 +69,7 @@ class Array::Writing {
           "copy() the original first")
           .error();
     }
+    base_.catch_up();
     base_.writer_ = std::this_thread::get_id();
     base_.forget_views();
     if (Shadows::current() != nullptr) Shadows::current()->has_written = true;
@@ -114,15 +115,22 @@ void Array::follow(nb::handle parent, std::function<Tensor()> get, std::function
 
 void Array::spread() {
   if (follower_ != nullptr) return follower_->put();
-  update_followers();
+  outdate_followers();
 }
 
-void Array::update_followers() {
+void Array::outdate_followers() {
   for (Follower& follower : followers_) {
-    follower.array->value_ = follower.get();
+    follower.stale = true;
     follower.array->forget_views();
-    follower.array->update_followers();
+    follower.array->outdate_followers();
   }
+}
+
+// What an inner trace reads is of no use once that has ended.
+void Array::catch_up() {
+  if (follower_ == nullptr || !follower_->stale) return;
+  value_ = follower_->get();
+  follower_->stale = current_trace() != trace_;
 }
 
 void Array::wait_for_writer() const {
@@ -140,6 +148,7 @@ void Array::wait_for_writer() const {
 Tensor Array::read_slowly() {
   Array& whole = base();
   whole.wait_for_writer();
+  whole.catch_up();
   if (view_ == nullptr) return whole.value_;
   // An older view is a parameter of its own, which keeps its strides, until its base is written.
   Shadows* const shadows = Shadows::current();

@@ -97,6 +97,7 @@ class Array {
     nb::object parent;
     std::function<Tensor()> get;
     std::function<void()> put;
+    bool stale = false;
   };
 
   class Writing;
@@ -111,7 +112,9 @@ class Array {
   void forget_views();
   // These two are a base's, after a write.
   void spread();
-  void update_followers();
+  void outdate_followers();
+  // A base's, before its tensor is used.
+  void catch_up();
   TensorView window();
   // Replaces all of the base's tensor.
   void write(absl::FunctionRef<Tensor(Tensor&&)> change);

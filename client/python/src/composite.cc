@@ -72,8 +72,9 @@ class Traced {
   bool suits_layouts(const Inputs& inputs) const {
     return !layouts_ || layouts_ == inputs.layouts();
   }
-  bool suits_device(Call& call) const {
-    return !on_default_device_ || composite_.handle.device() == call.device();
+  bool is_usable(Call& call) const {
+    return !*composite_.refused &&
+           (!on_default_device_ || composite_.handle.device() == call.device());
   }
 
   nb::object run(Call& call, Inputs& inputs) const {
@@ -183,6 +184,20 @@ class Traced {
   bool on_default_device_;
 };
 
+// The oldest go first.
+void trim(const nb::dict& traces) {
+  const auto size_of = [](nb::handle trace) {
+    return nb::inst_ptr<Traced>(trace)->composite().size;
+  };
+  std::size_t size = 0;
+  for (const auto& [key, trace] : traces) size += size_of(trace);
+  while (traces.size() > Limits::kMaxSignatures || size > Limits::kMaxSignaturesSize) {
+    const auto [key, trace] = *traces.begin();
+    size -= size_of(trace);
+    nb::del(traces[nb::borrow(key)]);
+  }
+}
+
 // `arguments` is the tuple of them, or a list of that and the dict of keywords.
 nb::object find_trace(Call& call, nb::handle f, nb::handle name, const nb::dict& traces,
                       nb::handle arguments, Inputs& inputs) {
@@ -206,10 +221,10 @@ nb::object find_trace(Call& call, nb::handle f, nb::handle name, const nb::dict&
     key = nb::make_tuple(key, inputs.layouts());
     found = nb::borrow(PyDict_GetItem(traces.ptr(), key.ptr()));
   }
-  if (found.is_valid() && nb::inst_ptr<Traced>(found)->suits_device(call)) return found;
+  if (found.is_valid() && nb::inst_ptr<Traced>(found)->is_usable(call)) return found;
   found = nb::cast(Traced(call, f, nb::cast<std::string>(name), tree, inputs));
-  if (traces.size() >= Limits::kMaxSignatures) nb::del(traces[nb::borrow((*traces.begin()).first)]);
   traces[key] = found;
+  trim(traces);
   return found;
 }
 

@@ -64,11 +64,11 @@ struct Subscript {
     lay_out(entries, shape, shape.size() - consumed);
   }
 
-  // NumPy then gives a scalar, and no view.
+  // For a key whose arrays, if any, are traced numbers. NumPy then gives a scalar, and no view.
   bool picks_one_element(std::size_t rank) const {
-    return basic.size() == rank && std::ranges::all_of(basic, [](const IndexEntry& entry) {
-             return std::holds_alternative<std::int64_t>(entry);
-           });
+    const auto positions = std::ranges::count_if(
+        basic, [](const IndexEntry& entry) { return std::holds_alternative<std::int64_t>(entry); });
+    return basic.size() == rank && positions + arrays.size() == rank;
   }
 
   bool is_advanced() const { return !arrays.empty(); }
@@ -269,7 +269,7 @@ TensorObject get_item(nb::handle self, nb::handle key) {
     if (subscript.first_axis() != 0) call.set_row_major(false);
     for (const nb::handle item : items_of(key)) call.see(item);
     TensorObject result = call.result(gathered(array.read(), subscript));
-    if (subscript.has_only_numbers() && !Array::of(result.object)->spec().shape.empty()) {
+    if (subscript.has_only_numbers() && !subscript.picks_one_element(shape.size())) {
       Array::of(result.object)
           ->follow(
               self, [&array, subscript] { return gathered(array.read(), subscript); },

@@ -21,13 +21,16 @@ std::size_t depth_of(const Graph& graph) {
 
 void check_limits(const Graph& graph) {
   if (graph.size() <= Limits::kMaxGraphSize && depth_of(graph) <= Limits::kMaxGraphDepth &&
-      std::max(graph.parameters.size(), graph.results.size()) < Limits::kMaxOperands) {
+      std::max(graph.parameters.size(), graph.results.size()) < Limits::kMaxOperands &&
+      encoded_bytes(graph) <= Limits::kMaxGraphBytes) {
     return;
   }
-  throw failure(ErrorCode::kLimitExceeded,
-                "{}: a graph has at most {} ops and operands, {} levels of bodies, and {} "
-                "arguments or results",
-                graph.name, Limits::kMaxGraphSize, Limits::kMaxGraphDepth, Limits::kMaxOperands - 1)
+  throw failure(
+      ErrorCode::kLimitExceeded,
+      "{}: a graph has at most {} ops and operands, {} bytes, {} levels of bodies, and {} "
+      "arguments or results",
+      graph.name, Limits::kMaxGraphSize, Limits::kMaxGraphBytes, Limits::kMaxGraphDepth,
+      Limits::kMaxOperands - 1)
       .error();
 }
 
@@ -42,6 +45,8 @@ void append_bytes(std::string& out, std::span<const T> values) {
 Composite define(Trace& trace, const Tensors& results) {
   Composite composite = trace.finish(results);
   check_limits(*composite.graph);
+  composite.refused = std::make_shared<std::atomic<bool>>();
+  composite.size = composite.graph->size();
   std::shared_ptr<TensorState> handle = Access::new_state(trace.device());
   handle->describe({DType::kUInt8, {0}});
   TensorState* const output = handle.get();
@@ -49,7 +54,11 @@ Composite define(Trace& trace, const Tensors& results) {
                          .device = output->device,
                          .outputs = {&output, 1},
                          .graph = composite.graph.get(),
-                         .order = Issue::Order::kOutside});
+                         .order = Issue::Order::kOutside,
+                         .reply = [refused = composite.refused](const Answer& answer) {
+                           *refused = !answer.status.ok() &&
+                                      answer.status.code() == ErrorCode::kLimitExceeded;
+                         }});
   composite.handle = Access::tensor(std::move(handle));
   return composite;
 }
@@ -112,18 +121,24 @@ class Signatures {
   std::optional<Specialized> find(const std::string& signature) {
     const std::lock_guard lock(mutex_);
     const auto found = entries_.find(signature);
-    if (found == entries_.end()) return std::nullopt;
+    if (found == entries_.end() || *found->second.specialized.composite->refused)
+      return std::nullopt;
     found->second.used = ++uses_;
     return found->second.specialized;
   }
 
   void add(std::string signature, Specialized specialized) {
     const std::lock_guard lock(mutex_);
-    if (entries_.size() == Limits::kMaxSignatures) {
-      entries_.erase(std::ranges::min_element(entries_, {},
-                                              [](const auto& entry) { return entry.second.used; }));
-    }
     entries_.insert_or_assign(std::move(signature), Entry{std::move(specialized), ++uses_});
+    const auto size_of = [](const auto& entry) { return entry.second.specialized.composite->size; };
+    std::size_t size = 0;
+    for (const auto& entry : entries_) size += size_of(entry);
+    while (entries_.size() > Limits::kMaxSignatures || size > Limits::kMaxSignaturesSize) {
+      const auto oldest = std::ranges::min_element(
+          entries_, {}, [](const auto& entry) { return entry.second.used; });
+      size -= size_of(*oldest);
+      entries_.erase(oldest);
+    }
   }
 
   const std::string name;

@@ -19,6 +19,9 @@ struct Composite {
 
   // The output of its `define`, once it has been sent to a worker.
   Tensor handle = {};
+  // Set if that has failed, so that a cache can try again.
+  std::shared_ptr<std::atomic<bool>> refused = {};
+  std::size_t size = 0;
 };
 
 // It is the thread's current trace for as long as it exists. Traces nest, and an inner one captures

@@ -26,8 +26,7 @@ Culprit culprit_of(const PlanStep& step) {
 
 }  // namespace
 
-Execution::Execution(Op& op, Ref<Function> function, std::span<const Ref<Object>> arguments)
-    : op_(op), function_(std::move(function)) {
+Status Execution::start(std::span<const Ref<Object>> arguments) {
   const Graph& graph = function_->graph();
   Views views;
   for (const Ref<Object>& argument : arguments) {
@@ -39,11 +38,13 @@ Execution::Execution(Op& op, Ref<Function> function, std::span<const Ref<Object>
     if (arguments[n] == nullptr || arguments[n]->error.ok()) continue;
     views[n] = &blanks.emplace_front(dense_view(graph.values[graph.parameters[n]], nullptr));
   }
-  plan_ = function_->take_plan(views);
+  Result<std::unique_ptr<Plan>> plan = function_->take_plan(views);
+  if (!plan.ok()) return plan.status();
+  plan_ = std::move(*plan);
   plan_->abandoned.store(false, std::memory_order_relaxed);
-  op.relay = &plan_->abandoned;
+  op_.relay = &plan_->abandoned;
 
-  const Scalar* scalar = op.attributes().scalars.data();
+  const Scalar* scalar = op_.attributes().scalars.data();
   for (std::size_t n = 0; n < arguments.size(); ++n) {
     const auto& [slot, attributes] = plan_->parameters[n];
     if (attributes != nullptr) {
@@ -54,10 +55,12 @@ Execution::Execution(Op& op, Ref<Function> function, std::span<const Ref<Object>
       slot->error = arguments[n]->error;
     }
   }
-  op.inputs.clear();
+  op_.inputs.clear();
+  return {};
 }
 
 Execution::~Execution() {
+  if (plan_ == nullptr) return;
   op_.relay = nullptr;
   if (!ended() || current_ != nullptr) {
     for (Slot& slot : plan_->slots) slot.clear();

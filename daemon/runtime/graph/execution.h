@@ -12,12 +12,14 @@ namespace opchain::daemon {
 
 class Execution {
  public:
-  // `arguments` are inputs of the op that have resolved, and suit the function. The op lets go of
-  // them, so that those it has released can be written over.
-  Execution(Op& op, Ref<Function> function, std::span<const Ref<Object>> arguments);
+  Execution(Op& op, Ref<Function> function) : op_(op), function_(std::move(function)) {}
   Execution(const Execution&) = delete;
   Execution& operator=(const Execution&) = delete;
   ~Execution();
+
+  // Comes first. `arguments` are inputs of the op that have resolved, and suit the function. The op
+  // lets go of them, so that those it has released can be written over.
+  Status start(std::span<const Ref<Object>> arguments);
 
   // Goes on to a step that needs the device, the disk or memory. Its inputs are sound, and the
   // outputs that could reuse storage have it. Null at the end, and when other work should have a

@@ -7,14 +7,21 @@
 #include "daemon/runtime/worker.h"
 
 namespace opchain::daemon {
+namespace {
+
+Status check_room(Session& session, std::size_t size) {
+  if (session.graph_size() + size <= Limits::kMaxSessionGraphSize) return {};
+  return failure(ErrorCode::kLimitExceeded,
+                 "a session's graphs have at most {} nodes and operands together, and one counts "
+                 "again for each further call of it that runs at the same time",
+                 Limits::kMaxSessionGraphSize);
+}
+
+}  // namespace
 
 Result<Ref<Function>> Function::define(Session& session, std::unique_ptr<Graph> graph) {
   const std::size_t size = graph->size() + 1;
-  if (session.graph_size() + size > Limits::kMaxSessionGraphSize) {
-    return failure(ErrorCode::kLimitExceeded,
-                   "a session's graphs have at most {} nodes and operands together",
-                   Limits::kMaxSessionGraphSize);
-  }
+  OPCHAIN_RETURN_IF_FAILED(check_room(session, size));
   const CustomOps& ops = session.worker().custom_ops();
   const auto custom = [&](const GraphNode& node, InputSpecs inputs) -> Result<Specs> {
     const auto found = ops.find(node.name);
@@ -32,9 +39,9 @@ Function::Function(Session& session, std::unique_ptr<Graph> graph, std::size_t s
   session_.graph_size() += size_;
 }
 
-Function::~Function() { session_.graph_size() -= size_; }
+Function::~Function() { session_.graph_size() -= size_ * std::max<std::size_t>(plan_count_, 1); }
 
-std::unique_ptr<Plan> Function::take_plan(std::span<const TensorView* const> arguments) {
+Result<std::unique_ptr<Plan>> Function::take_plan(std::span<const TensorView* const> arguments) {
   const auto suits = [](const Plan::Parameter& parameter, const TensorView* argument) {
     return parameter.scalar != nullptr
                ? argument == nullptr
@@ -46,6 +53,13 @@ std::unique_ptr<Plan> Function::take_plan(std::span<const TensorView* const> arg
     plans_.erase(kept);
     return plan;
   }
+  if (!plans_.empty() && !check_room(session_, size_).ok()) drop_oldest_plan();
+  if (plan_count_ > 0) {
+    OPCHAIN_RETURN_IF_FAILED(check_room(session_, size_));
+    session_.graph_size() += size_;
+  }
+  ++plan_count_;
+  session_.note_slow_step();
   Worker& worker = session_.worker();
   ++worker.counters().plans;
   return make_plan(*graph_, Views(arguments.begin(), arguments.end()), worker.custom_ops(),
@@ -53,8 +67,15 @@ std::unique_ptr<Plan> Function::take_plan(std::span<const TensorView* const> arg
 }
 
 void Function::keep(std::unique_ptr<Plan> plan) {
-  if (plans_.size() == Limits::kMaxPlans) plans_.erase(plans_.begin());
+  // Spare plans mustn't use up the room for graphs.
+  const bool crowded = session_.graph_size() > Limits::kMaxSessionGraphSize / 2;
   plans_.push_back(std::move(plan));
+  while (plans_.size() > (crowded ? 1 : Limits::kMaxPlans)) drop_oldest_plan();
+}
+
+void Function::drop_oldest_plan() {
+  plans_.erase(plans_.begin());
+  if (--plan_count_ > 0) session_.graph_size() -= size_;
 }
 
 }  // namespace opchain::daemon

@@ -22,17 +22,21 @@ class Function : public Counted<Function> {
   const Graph& graph() const { return *graph_; }
 
   // A plan that no other call is using, for arguments as make_plan() takes them.
-  std::unique_ptr<Plan> take_plan(std::span<const TensorView* const> arguments);
+  Result<std::unique_ptr<Plan>> take_plan(std::span<const TensorView* const> arguments);
   // Its slots are empty.
   void keep(std::unique_ptr<Plan> plan);
 
  private:
   Function(Session& session, std::unique_ptr<Graph> graph, std::size_t size);
 
+  void drop_oldest_plan();
+
   Session& session_;
   std::unique_ptr<Graph> graph_;
   std::size_t size_;
-  // The one used last is the last.
+  // All its plans. Each past the first counts against the limit as the graph does.
+  std::size_t plan_count_ = 0;
+  // The idle ones. The one used last is the last.
   std::vector<std::unique_ptr<Plan>> plans_;
 };
 

@@ -110,7 +110,8 @@ Activity call(Op& op, Ref<Function> function) {
     co_return status;
   }
 
-  Execution execution(op, std::move(function), arguments);
+  Execution execution(op, std::move(function));
+  if (Status status = execution.start(arguments); !status.ok()) co_return status;
   while (!execution.ended() && !op.stopped()) {
     PlanStep* const step = execution.advance();
     if (step == nullptr) {
