@@ -60,7 +60,8 @@ void measure(const Device& device, std::int64_t m, std::int64_t k, std::int64_t 
         for (int op = 0; op < burst; ++op) one();
         wait();
       });
-      if (repeat > 0) samples[who + " " + shape].push_back(2e-9 * burst * m * k * n / elapsed);
+      if (repeat > 0)
+        samples[fmt::format("{} {}", who, shape)].push_back(2e-9 * burst * m * k * n / elapsed);
     };
     time(
         "opchain", [&] { product = opchain::matmul(left, right); },

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cmath>
 #include <cstdio>
+#include <utility>
 
 #include "fashion_mnist.h"
 
@@ -93,8 +94,8 @@ void train(int epochs, const std::string& folder) {
     const auto start = std::chrono::steady_clock::now();
     Tensor value;
     for (std::int64_t first = 0; first + kBatch <= data.labels.size(); first += kBatch) {
-      // The moved state is updated in place.
-      std::tie(state, value) = step(std::move(state), first, ++count);
+      // The step gets the last handles on the state, so it updates that in place.
+      std::tie(state, value) = step(std::exchange(state, {}), first, ++count);
     }
     const Tensor right = oc::argmax(logits(state.network, test.images), 1, true) == test.labels;
     const auto accuracy = oc::mean(right).item<double>();

@@ -51,6 +51,7 @@ class Listing {
                         absl::StrJoin(graph.parameters, ", ", define));
     for (const GraphNode& node : graph.nodes) {
       std::vector<std::string> words;
+      words.reserve(node.inputs.size());
       auto scalar = node.attributes.scalars.begin();
       for (const ValueId id : node.inputs) {
         words.push_back(id == 0 ? to_string(*scalar++) : names[id]);

@@ -119,7 +119,7 @@ Result<Specs> infer(GraphNode& node, InputSpecs inputs, CustomRule custom) {
 
 Status complete(Graph& graph, CustomRule custom) {
   for (GraphNode& node : graph.nodes) {
-    const Status status = complete(node, graph, custom);
+    Status status = complete(node, graph, custom);
     if (status.ok()) continue;
     if (graph.name.empty() && graph.nodes.size() == 1) return status;
     return failure(status.code(), status.details().cause, "node {}, {}: {}",

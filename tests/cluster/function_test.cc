@@ -64,7 +64,7 @@ TEST_CASE("functions take and give trees, nest and capture") {
 TEST_CASE("a moved argument is reused, and a graph goes with its last handle") {
   const TestCluster test(1);
   {
-    const auto step = oc::function([](Tensor x) { return oc::update((x * 2) + 1, {0}, 0); });
+    const auto step = oc::function([](const Tensor& x) { return oc::update((x * 2) + 1, {0}, 0); });
     Tensor x = mebibytes(8, test.devices[0]);
     for (int n = 0; n < 3; ++n) x = step(std::move(x));
     CHECK(oc::max(x).item<std::uint8_t>() == 15);

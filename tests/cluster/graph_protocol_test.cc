@@ -60,25 +60,26 @@ TEST_CASE("a graph is defined and called through the bare protocol") {
 TEST_CASE("a malformed graph is refused with a coded error, which its calls share") {
   Raw raw;
   const std::string body = "bodies { " + kParameter + "results: 1 } ";
-  for (const auto& [graph, message] : std::vector<std::pair<std::string, std::string>>{
-           {"nodes { name: 'negative' inputs: 2 }", "value 2 isn't defined yet"},
-           {"results: 2", "value 2 isn't defined yet"},
-           {"results: 0", "0 is no value"},
-           {"nodes { name: 'add' inputs: 1 }", "takes 2 inputs, not 1"},
-           {"nodes { name: 'add' inputs: [1, 0] }", "has 0 scalars"},
-           {"nodes { name: 'fetch' inputs: 1 }", "no such op"},
-           {"nodes { name: 'positions' inputs: 1 }", "depends on data"},
-           {"nodes { name: 'publish' }", "takes 1 inputs"},
-           {"nodes { name: 'negative' inputs: 1 " + body + "}", "takes no bodies"},
-           {"nodes { name: 'cond' inputs: [1, 1] " + body + body + "}", "must be one bool"},
-           {"nodes { name: 'while_loop' inputs: 1 " + body + "}", "takes 2 bodies"},
-           {"nodes { name: 'while_loop' inputs: 1 " + body + body + "}",
-            "is int64(3,), not bool()"},
-           {"parameters { dtype: INT8 shape: -1 }", "negative"},
-           {"parameters { shape: 1 }", "not a dtype"},
-       }) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"nodes { name: 'negative' inputs: 2 }", "value 2 isn't defined yet"},
+      {"results: 2", "value 2 isn't defined yet"},
+      {"results: 0", "0 is no value"},
+      {"nodes { name: 'add' inputs: 1 }", "takes 2 inputs, not 1"},
+      {"nodes { name: 'add' inputs: [1, 0] }", "has 0 scalars"},
+      {"nodes { name: 'fetch' inputs: 1 }", "no such op"},
+      {"nodes { name: 'positions' inputs: 1 }", "depends on data"},
+      {"nodes { name: 'publish' }", "takes 1 inputs"},
+      {"nodes { name: 'negative' inputs: 1 " + body + "}", "takes no bodies"},
+      {"nodes { name: 'cond' inputs: [1, 1] " + body + body + "}", "must be one bool"},
+      {"nodes { name: 'while_loop' inputs: 1 " + body + "}", "takes 2 bodies"},
+      {"nodes { name: 'while_loop' inputs: 1 " + body + body + "}", "is int64(3,), not bool()"},
+      {"parameters { dtype: INT8 shape: -1 }", "negative"},
+      {"parameters { shape: 1 }", "not a dtype"},
+  };
+  const std::string start = "name: 'f' " + kParameter;
+  for (const auto& [graph, message] : cases) {
     INFO(graph);
-    const oc::Status refusal = raw.define("name: 'f' " + kParameter + graph);
+    const oc::Status refusal = raw.define(start + graph);
     REQUIRE(code_of(refusal) == ErrorCode::kInvalidArgument);
     CHECK_THAT(refusal.message(), Contains(message));
     CHECK(raw.call("inputs: 1").message() == refusal.message());

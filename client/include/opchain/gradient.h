@@ -40,7 +40,7 @@ auto value_and_grad(F f) {
   return [f = std::move(f)]<class X>(X x, const auto&... rest) {
     detail::Tensors leaves;
     const detail::Skeleton primals(std::move(x), leaves);
-    const auto bound = [&](X given) { return f(std::move(given), rest...); };
+    const auto bound = [&](X&& given) { return f(std::move(given), rest...); };
     auto [value, results] = detail::through_leaves(bound, primals, leaves, detail::value_and_grad);
     return std::pair(value.fill(results.begin()), primals.fill(results.end() - std::ssize(leaves)));
   };

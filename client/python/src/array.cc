@@ -109,7 +109,8 @@ void Array::forget_views() {
 }
 
 void Array::follow(nb::handle parent, std::function<Tensor()> get, std::function<void()> put) {
-  follower_.reset(new Follower{{}, this, nb::borrow(parent), std::move(get), std::move(put)});
+  follower_ =
+      std::make_unique<Follower>(Hook(), this, nb::borrow(parent), std::move(get), std::move(put));
   of(parent)->base().followers_.push_back(*follower_);
 }
 

@@ -131,8 +131,8 @@ nb::object with_rule(nb::handle f, const nb::object& backward, nb::handle x) {
   return fill(**value, results);
 }
 
-nb::object call_custom_op(const std::string& name, const nb::args& arguments, Integers integers,
-                          DeviceLike device) {
+nb::object call_custom_op(const std::string& name, const nb::args& arguments,
+                          const Integers& integers, DeviceLike device) {
   Call call;
   for (const nb::handle argument : arguments) call.see(argument);
   std::vector<Value> values;

@@ -15,6 +15,7 @@ constexpr std::int64_t kWeightPerClockReading = 128;
 
 Culprit culprit_of(const PlanStep& step) {
   std::vector<const TensorSpec*> specs;
+  specs.reserve(step.node->inputs.size());
   for (const ValueId id : step.node->inputs) {
     specs.push_back(id == 0 ? nullptr : &step.graph->values[id]);
   }

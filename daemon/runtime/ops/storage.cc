@@ -9,7 +9,7 @@ namespace {
 
 // Runs `work(folder)` off the loop, as the disk may take any time.
 template <class Work>
-void start_on_disk(Op& op, Completion& completion, Work work) {
+void start_on_disk(Op& op, Completion& completion, const Work& work) {
   Worker& worker = op.session.worker();
   if (const Folder* const folder = worker.data()) {
     worker.background().submit([&completion, work, folder] { completion.signal(work(*folder)); });
