@@ -1,4 +1,5 @@
 // float32 products on a one-thread worker, alternating with the same on oneDNN in this process.
+#include <fmt/core.h>
 #include <opchain/opchain.h>
 
 #include <array>

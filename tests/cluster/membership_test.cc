@@ -40,7 +40,10 @@ TEST_CASE("a launched worker ends when its parent is killed, and not before") {
   CHECK(oc::Scope().run([&] { return ints(oc::arange(2, visitor.devices()[0])); }) == Ints{0, 1});
 
   parent.signal(SIGKILL);
-  CHECK_THROWS_WITH(pending.get(), Contains("has shut down"));
+  const oc::Error error = error_of([&] { pending.get(); });
+  CHECK(error.code() == ErrorCode::kWorkerLost);
+  // Under a sanitizer the worker may miss its moment to say why, and then the lease runs out.
+  if (!kSanitized) CHECK_THAT(error.what(), Contains("has shut down"));
   CHECK(eventually([&] { return !exists(address); }));
 }
 
