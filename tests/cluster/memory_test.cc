@@ -85,8 +85,11 @@ TEST_CASE("a stream of uploads into slow work is held back within the cap", "[R6
   CHECK(total.item<std::int64_t>() == count * (count - 1) / 2 * std::ssize(ones));
   if (kSanitized) return;
   CHECK(memory_of(::getpid(), "VmHWM") < client_before + (64 * kMiB));
+  // Beside the cap: the process, the queued uploads and gRPC's buffers for 16 transfers, which come
+  // to 130 MiB at times. Without back-pressure it would be over 1 GiB.
   for (const auto& worker : test.workers) {
-    CHECK(memory_of(worker->process().pid(), "VmHWM") < (256 + 128) * kMiB);
+    CHECK(worker->usage().peak_bytes <= 256 * kMiB);
+    CHECK(memory_of(worker->process().pid(), "VmHWM") < (256 + 192) * kMiB);
   }
 }
 
