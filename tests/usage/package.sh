@@ -21,7 +21,8 @@ diff <(build/quickstart) <(printf '%s\n' 2.82843 3.31662 4 4.79583)
 # An installed worker loads the plugin.
 mkfifo ready
 moved/bin/opchaind --listen "unix:$scratch/w" --plugins build/libexample_plugin.so 2>ready &
-trap 'kill $!; rm -r "$scratch"' EXIT
+worker=$!
+trap 'kill "$worker"; wait "$worker"; rm -r "$scratch"' EXIT
 exec 3<ready
 read -r _ <&3
 moved/bin/opchainctl --worker "unix:$scratch/w" status | grep example.histogram
