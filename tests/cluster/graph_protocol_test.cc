@@ -88,6 +88,21 @@ TEST_CASE("a malformed graph is refused with a coded error, which its calls shar
         ErrorCode::kInvalidArgument);
 }
 
+TEST_CASE("an argument that was skipped fails all that depends on it") {
+  Raw raw;
+  REQUIRE(raw.define(kParameter +
+                     "nodes { name: 'flip' inputs: 1 } nodes { name: 'sort' inputs: 2 } "
+                     "nodes { name: 'sort' inputs: 3 } results: 4")
+              .ok());
+  REQUIRE(!raw.session.execute("name: 'add' reply: 1 inputs: 1 outputs: 10 out_chain: 11").ok());
+  REQUIRE(code_of(raw.session.execute(
+              "name: 'copy' reply: 1 inputs: 1 outputs: 12 in_chain: 11 seen {}")) ==
+          ErrorCode::kSkipped);
+  raw.id = 12;
+  CHECK(code_of(raw.call("inputs: 12")) == ErrorCode::kSkipped);
+  CHECK(code_of(raw.session.fetch(raw.id).status()) == ErrorCode::kSkipped);
+}
+
 TEST_CASE("graphs that are too large or too deep are refused") {
   Raw raw;
   v1::Graph deep;

@@ -177,7 +177,7 @@ void Execution::leave(const PlanStep& step) {
 
 void Execution::fail(const PlanStep& step, const Status& error) {
   // A skipped side effect spoils no value, and a loop would repeat it.
-  const bool skipped = error.code() == ErrorCode::kSkipped;
+  const bool skipped = step.kind == Kind::kEffect && error.code() == ErrorCode::kSkipped;
   if (skipped && std::exchange(skipped_, true)) return;
   for (Slot* const output : step.writes) {
     output->clear();
