@@ -33,6 +33,13 @@ struct Slot {
 
 using Slots = absl::InlinedVector<Slot*, 2>;
 
+// A null slot stands for a scalar.
+inline Views views_of(const Slots& slots) {
+  Views views;
+  for (const Slot* slot : slots) views.push_back(slot == nullptr ? nullptr : &slot->view);
+  return views;
+}
+
 struct PlanStep {
   enum class Kind : std::uint8_t {
     // A failure in what one of these reads passes to all that it writes.

@@ -10,12 +10,6 @@ using Kind = PlanStep::Kind;
 const Attributes kNoAttributes;
 constexpr std::int64_t kElementsPerWeight = 64;
 
-Views views_of(const Slots& slots) {
-  Views views;
-  for (const Slot* slot : slots) views.push_back(slot == nullptr ? nullptr : &slot->view);
-  return views;
-}
-
 // A view op's result, and how many bytes it lies from its input.
 std::optional<std::pair<TensorView, std::int64_t>> locate_view(const OpDef& op,
                                                                const Attributes& attributes,

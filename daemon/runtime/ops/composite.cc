@@ -69,12 +69,6 @@ Result<Ref<Function>> function_of_custom_op(const Op& op) {
   return Function::define(op.session, std::move(graph));
 }
 
-Views views_of(const Slots& slots) {
-  Views views;
-  for (const Slot* slot : slots) views.push_back(&slot->view);
-  return views;
-}
-
 Status run_custom_step(const PlanStep& step, const std::atomic<bool>& abandoned, void* stream) {
   return step.custom->run(
       {views_of(step.reads), step.node->attributes.shape, views_of(step.writes), abandoned},
