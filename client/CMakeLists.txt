@@ -4,6 +4,7 @@ add_library(
   opchain_client_objects STATIC
   src/apply.cc
   src/batcher.cc
+  src/bulk_line.cc
   src/caller.cc
   src/chain_owner.cc
   src/cluster.cc
@@ -16,6 +17,7 @@ add_library(
   src/fork.cc
   src/future.cc
   src/graph/backward.cc
+  src/graph/collective_gradients.cc
   src/graph/composite.cc
   src/graph/control.cc
   src/graph/custom_op.cc
@@ -24,10 +26,14 @@ add_library(
   src/graph/pointwise_gradients.cc
   src/graph/structural_gradients.cc
   src/graph/trace.cc
+  src/group/group.cc
+  src/group/group_state.cc
+  src/group/rank.cc
   src/lanes.cc
   src/launched_worker.cc
   src/link.cc
   src/link_stream.cc
+  src/link_transfers.cc
   src/ops/compose.cc
   src/ops/creation.cc
   src/ops/indexing.cc

@@ -42,6 +42,19 @@ struct Limits {
   static constexpr std::chrono::milliseconds kMinLease{100};
   static constexpr std::chrono::milliseconds kMaxLease{86'400'000};
 
+  // Bulk transfers.
+  static constexpr std::size_t kMinBulkBytes = 64 * kKiB;  // Less goes as fast in gRPC.
+  static constexpr std::size_t kStagingSlots = 16;         // For each device and direction.
+  static constexpr std::size_t kStagingSlotBytes = 1 * kMiB;
+  static constexpr std::size_t kMaxIdlePipes = 16;   // To each worker.
+  static constexpr std::size_t kMaxStrangers = 256;  // Connections that have shown no ticket yet.
+
+  // Collectives.
+  static constexpr std::size_t kMaxRanks = 256;
+  static constexpr std::size_t kMaxGroups = 1024;            // On a worker.
+  static constexpr std::size_t kMaxEarlyBytes = 256 * kMiB;  // That a rank isn't ready for.
+  static constexpr std::size_t kMaxCollectiveRecords = 256;  // For each rank.
+
   // Bookkeeping.
   static constexpr std::size_t kMaxIdIntervals = 4096;      // Runs of defined ids in a session.
   static constexpr std::size_t kMaxChainFailures = 64;      // Remembered by a worker, per chain.

@@ -1,3 +1,4 @@
+add_subdirectory(collective)
 add_subdirectory(compiler)
 add_subdirectory(config)
 add_subdirectory(devices/cpu)

@@ -48,6 +48,7 @@ int run(int argc, const char* const* argv,
   const Result<std::unique_ptr<Host>> host = Host::bind(config);
   if (!host.ok()) return give_up(host.status());
   config.listen = (*host)->addresses();
+  config.bulk = (*host)->bulk_endpoints();
 
   if (const Status status = open_kernel_cache(config); !status.ok()) return give_up(status);
   std::vector<std::unique_ptr<Device>> devices;
@@ -58,7 +59,8 @@ int run(int argc, const char* const* argv,
                format_bytes(config.memory_limit_bytes));
 
   const std::chrono::milliseconds grace =
-      (*host)->serve([&](Descriptor connection) { (*server)->accept(std::move(connection)); });
+      (*host)->serve(std::bind_front(&Server::accept, server->get()),
+                     std::bind_front(&Server::accept_bulk, server->get()));
   (*server)->drain(grace);
   return EXIT_SUCCESS;
 }

@@ -21,15 +21,29 @@ function(add_proto target root name)
   set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -w)
 endfunction()
 
-add_library(opchain_proto STATIC channel.cc connection.cc convert.cc event_loop.cc
-                                 graph_convert.cc)
+add_library(
+  opchain_proto STATIC
+  bulk/conversation.cc
+  bulk/dialer.cc
+  bulk/pipe.cc
+  bulk/reactor.cc
+  bulk/shared_pipe.cc
+  channel.cc
+  connection.cc
+  convert.cc
+  event_loop.cc
+  graph_convert.cc
+  group_convert.cc)
 add_proto(opchain_proto ${CMAKE_CURRENT_SOURCE_DIR} opchain/v1/tensor)
+add_proto(opchain_proto ${CMAKE_CURRENT_SOURCE_DIR} opchain/v1/group)
 add_proto(opchain_proto ${CMAKE_CURRENT_SOURCE_DIR} opchain/v1/op)
+add_proto(opchain_proto ${CMAKE_CURRENT_SOURCE_DIR} opchain/v1/bulk)
 add_proto(opchain_proto ${CMAKE_CURRENT_SOURCE_DIR} opchain/v1/worker SERVICE)
 add_proto(opchain_proto ${CMAKE_CURRENT_SOURCE_DIR} opchain/v1/admin SERVICE)
 add_proto(opchain_proto ${GRPC_PROTO_DIR} grpc/health/v1/health SERVICE)
 target_include_directories(opchain_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(opchain_proto PUBLIC opchain_graph opchain_system protobuf::libprotobuf
-                                           PkgConfig::grpc absl::synchronization)
+                                           PkgConfig::grpc absl::synchronization
+                      PRIVATE Boost::headers)
 
 install(DIRECTORY opchain DESTINATION ${CMAKE_INSTALL_DATADIR}/opchain/proto)

@@ -130,6 +130,10 @@ void encode(const Ticket& ticket, v1::Ticket& out) {
   out.set_incarnation(ticket.incarnation);
 }
 
+Ticket decode(const v1::Ticket& ticket) {
+  return {ticket.session(), ticket.id(), ticket.proof(), ticket.incarnation()};
+}
+
 void encode(const Attributes& attributes, v1::Attributes& out) {
   if (attributes.dtype) out.set_dtype(static_cast<v1::DType>(*attributes.dtype));
   out.mutable_shape()->Add(attributes.shape.begin(), attributes.shape.end());
@@ -149,7 +153,11 @@ void encode(const Attributes& attributes, v1::Attributes& out) {
   if (attributes.peer) {
     out.mutable_peer()->set_address(attributes.peer->address);
     encode(attributes.peer->ticket, *out.mutable_peer()->mutable_ticket());
+    out.mutable_peer()->set_local(attributes.peer->bulk.local);
+    out.mutable_peer()->set_bulk(attributes.peer->bulk.address);
   }
+  if (attributes.part) encode(*attributes.part, *out.mutable_part());
+  if (attributes.plan) encode(*attributes.plan, *out.mutable_plan());
   out.set_scope(attributes.scope);
 }
 
@@ -174,10 +182,13 @@ Status decode(const v1::Attributes& attributes, Attributes& out) {
   out.path = attributes.path();
   out.names.assign(attributes.names().begin(), attributes.names().end());
   if (attributes.has_peer()) {
-    const v1::Ticket& ticket = attributes.peer().ticket();
-    out.peer = {attributes.peer().address(),
-                {ticket.session(), ticket.id(), ticket.proof(), ticket.incarnation()}};
+    const v1::Peer& peer = attributes.peer();
+    out.peer = std::make_shared<Peer>(
+        Peer{peer.address(), decode(peer.ticket()), {peer.local(), peer.bulk()}});
   }
+  if (attributes.has_part())
+    OPCHAIN_RETURN_IF_FAILED(decode(attributes.part(), out.part.emplace()));
+  if (attributes.has_plan()) out.plan = std::make_shared<GroupPlan>(decode(attributes.plan()));
   out.scope = attributes.scope();
   return {};
 }

@@ -18,10 +18,21 @@ void encode(const Attributes& attributes, v1::Attributes& out);
 Status decode(const v1::Attributes& attributes, Attributes& out);
 
 void encode(const Ticket& ticket, v1::Ticket& out);
+Ticket decode(const v1::Ticket& ticket);
+
+void encode(const Part& part, v1::Part& out);
+Status decode(const v1::Part& part, Part& out);
+void encode(const GroupPlan& plan, v1::GroupPlan& out);
+GroupPlan decode(const v1::GroupPlan& plan);
 
 void encode(const Graph& graph, v1::Graph& out);
 // The result is within Limits, and has yet to pass complete().
 Status decode(const v1::Graph& graph, Graph& out);
+
+// The longest is far enough off to be no deadline, and near enough not to overflow a clock.
+inline std::chrono::microseconds timeout_of(std::uint64_t microseconds) {
+  return std::chrono::microseconds(std::min(microseconds, std::uint64_t{1} << 50));
+}
 
 // The byte credits that an op costs.
 inline std::size_t credit_bytes(const v1::Op& op) {

@@ -1,5 +1,4 @@
-// One thread that serves a gRPC completion queue, tasks and timers, and the coroutine support that
-// lets a call's whole life read from top to bottom.
+// One thread that serves a gRPC completion queue, tasks and timers.
 #pragma once
 
 #include <grpcpp/alarm.h>
@@ -7,13 +6,12 @@
 
 #include <atomic>
 #include <coroutine>
-#include <exception>
 #include <map>
 #include <mutex>
 #include <thread>
 #include <vector>
 
-#include "core/loop.h"
+#include "proto/task.h"
 
 namespace opchain::wire {
 
@@ -65,17 +63,6 @@ class EventLoop final : public Loop, private Tag {
   grpc::Alarm alarm_;
 
   std::thread thread_;
-};
-
-// A coroutine that starts at once and owns itself.
-struct Detached {
-  struct promise_type {
-    Detached get_return_object() { return {}; }
-    std::suspend_never initial_suspend() { return {}; }
-    std::suspend_never final_suspend() noexcept { return {}; }
-    void return_void() {}
-    void unhandled_exception() { std::terminate(); }
-  };
 };
 
 // One gRPC operation at a time, awaited on the loop's thread:

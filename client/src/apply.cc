@@ -128,6 +128,7 @@ std::vector<Tensor> apply_many(const OtherOp& op, std::span<const Operand> opera
   }
   Issue issue = inputs.issue(op.name, Access::index(device), outputs);
   issue.guarded = op.guarded;
+  issue.turns = op.turns;
   submit(*Access::link(device), std::move(issue));
   expire(operands);
   return results;

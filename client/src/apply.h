@@ -3,6 +3,7 @@
 
 #include <opchain/ops.h>
 
+#include "client/src/issue.h"
 #include "core/ops/attributes.h"
 #include "core/ops/registry.h"
 
@@ -21,6 +22,7 @@ struct OtherOp {
   // If null, that of the operands.
   const Device* device = nullptr;
   bool guarded = false;
+  std::span<const Issue::Turn> turns = {};
 };
 std::vector<Tensor> apply_many(const OtherOp& op, std::span<const Operand> operands);
 

@@ -21,6 +21,13 @@ void Batcher::add_cancel(std::uint64_t scope) {
   open_bytes_ += sizeof scope;
 }
 
+void Batcher::add_abstention(std::uint64_t group, std::uint64_t sequence, bool cancelled) {
+  v1::Turn& turn = *open_.add_abstentions();
+  turn.set_group(group);
+  turn.set_sequence(sequence);
+  turn.set_cancelled(cancelled);
+}
+
 grpc::ByteBuffer Batcher::serialize(v1::Batch& batch) {
   batch.set_acknowledged(received_);
   unconfirmed_bytes_ = 0;

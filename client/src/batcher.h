@@ -25,8 +25,13 @@ class Batcher {
   // worker reuse the storage.
   void add_free(std::uint64_t id, std::uint64_t last_use);
   void add_cancel(std::uint64_t scope);
+  void add_abstention(std::uint64_t group, std::uint64_t sequence, bool cancelled);
 
-  bool empty() const { return open_.ops_size() + open_.frees_size() + open_.cancels_size() == 0; }
+  bool empty() const {
+    return open_.ops_size() + open_.abstentions_size() + open_.frees_size() +
+               open_.cancels_size() ==
+           0;
+  }
   // Large enough to make gRPC's cost per message small, and small enough to stay in the cache.
   bool full() const { return open_.ops_size() >= kFullOps || open_bytes_ >= Limits::kChunkBytes; }
   // Only frees make it so.

@@ -19,8 +19,19 @@ ChainOwner& ChainOwner::current() {
 
 ChainOwner* ChainOwner::enter(ChainOwner* scope) { return std::exchange(entered, scope); }
 
+Status ChainOwner::Ending::check() const {
+  const Time end = time == nullptr ? Time::max() : time->load();
+  if (end == Time()) return failure(ErrorCode::kCancelled, "the scope has been cancelled");
+  if (end == Time::max() || Time::clock::now() < end) return {};
+  return Status(ErrorDetails{.code = ErrorCode::kDeadlineExceeded,
+                             .message = "the scope's deadline has passed",
+                             .id = deadline_failure_id(label)});
+}
+
 ChainOwner::ChainOwner(bool is_scope, std::optional<Time> deadline)
-    : id_(++owners_made), is_scope_(is_scope), deadline_(deadline) {}
+    : id_(++owners_made),
+      ending_{is_scope ? id_ : 0,
+              std::make_shared<std::atomic<Time>>(deadline.value_or(Time::max()))} {}
 
 ChainOwner::~ChainOwner() {
   if (forked()) return;
@@ -28,17 +39,18 @@ ChainOwner::~ChainOwner() {
 }
 
 std::uint64_t ChainOwner::time_left_us(FailureLedger& ledger) const {
-  if (cancelled_) throw Error(ErrorCode::kCancelled, "the scope has been cancelled");
-  if (!deadline_) return 0;
-  const auto left = (*deadline_ - std::chrono::steady_clock::now()) / std::chrono::microseconds(1);
-  if (left > 0) return static_cast<std::uint64_t>(left);
-  ledger.mark_seen(deadline_failure_id(id_));
-  throw Error(ErrorCode::kDeadlineExceeded, "the scope's deadline has passed");
+  if (const Status over = ending_.check(); !over.ok()) {
+    ledger.mark_seen(over.details().id);
+    throw over.error();
+  }
+  const Time deadline = end();
+  if (deadline == Time::max()) return 0;
+  return std::max<std::int64_t>((deadline - Time::clock::now()) / std::chrono::microseconds(1), 1);
 }
 
 // A link joins `links_` before it looks at the flag, so no op can miss both.
 void ChainOwner::cancel() {
-  cancelled_ = true;
+  *ending_.time = Time();
   for (const std::shared_ptr<Link>& link : links()) link->cancel(scope());
 }
 

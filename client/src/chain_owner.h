@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/loop.h"
+#include "core/status.h"
 
 namespace opchain::detail {
 
@@ -16,6 +17,15 @@ class Link;
 
 class ChainOwner {
  public:
+  // How work that may outlast its scope learns that it is to stop.
+  struct Ending {
+    // Fails once the scope is cancelled or out of time.
+    Status check() const;
+
+    std::uint64_t label = 0;
+    std::shared_ptr<std::atomic<Time>> time = nullptr;
+  };
+
   // The scope that this thread has entered, or else the thread itself.
   static ChainOwner& current();
   // Returns the one before. Null stands for the thread.
@@ -28,13 +38,14 @@ class ChainOwner {
   // Never used again in this process.
   std::uint64_t id() const { return id_; }
   // Op.scope on the wire.
-  std::uint64_t scope() const { return is_scope_ ? id_ : 0; }
+  std::uint64_t scope() const { return ending_.label; }
 
   // Op.timeout_us for a new op. Throws if the scope is cancelled or out of time, which the program
   // has then seen.
   std::uint64_t time_left_us(FailureLedger& ledger) const;
   // When it has been cancelled, the dawn of time.
-  Time end() const { return cancelled_ ? Time() : deadline_.value_or(Time::max()); }
+  Time end() const { return *ending_.time; }
+  const Ending& ending() const { return ending_; }
   void cancel();
 
   // The links that it has used.
@@ -43,9 +54,7 @@ class ChainOwner {
 
  private:
   const std::uint64_t id_;
-  const bool is_scope_;
-  const std::optional<Time> deadline_;
-  std::atomic<bool> cancelled_ = false;
+  const Ending ending_;
   mutable std::mutex mutex_;
   std::vector<std::weak_ptr<Link>> links_;
 };

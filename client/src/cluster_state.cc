@@ -38,6 +38,14 @@ v1::OpenSessionRequest session_request(const ConnectOptions& options, const std:
   return request;
 }
 
+// With the client, or with another of `routes`. A wrong guess costs only speed.
+bool shares_host(const Address& address, const std::vector<Route>& routes) {
+  const std::string& host = address.host;
+  return address.is_unix() || host == "localhost" || host == "::1" || host.starts_with("127.") ||
+         std::ranges::count(routes, host, [](const Route& route) { return route.address.host; }) >
+             1;
+}
+
 // Calls `action` on every link at once, since each call may wait for a worker.
 template <class Action>
 void for_each_at_once(const std::vector<std::shared_ptr<Link>>& links, Action action) {
@@ -65,8 +73,10 @@ std::vector<Route> ClusterState::routes_to(const std::vector<std::string>& addre
   return routes;
 }
 
-std::shared_ptr<Link> ClusterState::open(const Route& route, const std::stop_token& stop) {
-  const v1::OpenSessionRequest request = session_request(options_, job_id_);
+std::shared_ptr<Link> ClusterState::open(const Route& route, bool shares_host,
+                                         const std::stop_token& stop) {
+  v1::OpenSessionRequest request = session_request(options_, job_id_);
+  request.set_share_memory(shares_host);
   const auto deadline = std::chrono::system_clock::now() + options_.connect_timeout;
   while (true) {
     wire::Connection connection(route.address);
@@ -78,8 +88,8 @@ std::shared_ptr<Link> ClusterState::open(const Route& route, const std::stop_tok
     const grpc::Status ending =
         v1::Worker::Stub(connection.channel()).OpenSession(&call, request, &session);
     if (ending.ok()) {
-      auto link = std::make_shared<Link>(context_, loop_, flusher_, route, std::move(connection),
-                                         std::move(session));
+      auto link = std::make_shared<Link>(context_, loop_, *reactor_, flusher_, route,
+                                         std::move(connection), std::move(session));
       link->start();
       return link;
     }
@@ -100,8 +110,9 @@ std::vector<std::shared_ptr<Link>> ClusterState::add(const std::vector<Route>& r
   std::vector<std::future<std::shared_ptr<Link>>> attempts;
   attempts.reserve(routes.size());
   for (const Route& route : routes) {
-    attempts.push_back(
-        std::async(std::launch::async, [&] { return open(route, interrupted.get_token()); }));
+    const bool shared = shares_host(route.address, routes);
+    attempts.push_back(std::async(
+        std::launch::async, [&, shared] { return open(route, shared, interrupted.get_token()); }));
   }
 
   std::exception_ptr interruption;

@@ -35,13 +35,14 @@ class ClusterState {
   Status close(bool finish_work);
 
  private:
-  std::shared_ptr<Link> open(const Route& route, const std::stop_token& stop);
+  std::shared_ptr<Link> open(const Route& route, bool shares_host, const std::stop_token& stop);
 
   const ConnectOptions options_;
   const std::string job_id_;
   const std::shared_ptr<Context> context_ = make_unforkable<Context>();
   const int exceptions_at_birth_ = std::uncaught_exceptions();
   wire::EventLoop loop_{std::make_unique<grpc::CompletionQueue>()};
+  const std::unique_ptr<wire::Reactor> reactor_ = wire::Reactor::make();
   Flusher flusher_;
 
   // Held while sessions are opened or closed. A signal handler may close the cluster meanwhile.

@@ -58,28 +58,26 @@ void fetch_inline(TensorState& tensor, std::shared_ptr<FutureState> future, Rece
   }
 }
 
-// The data comes in a call of its own, and doesn't hold up the stream.
-void fetch_in_chunks(TensorState& tensor, std::shared_ptr<FutureState> future, Receiver& receiver) {
-  start_export(tensor, {.name = {}, .order = Issue::Order::kAlone},
-               [future = std::move(future), &receiver,
-                scope = ChainOwner::current().scope()](Result<std::shared_ptr<TensorState>> held) {
-                 const Status status = held.ok() ? begin(receiver, (*held)->spec) : held.status();
-                 if (!status.ok()) return resolve(*future, status);
-                 Link& link = *(*held)->link;
-                 const std::size_t bytes = (*held)->spec.bytes();
-                 future->total_bytes = bytes;
-                 link.download({
-                     .source = std::move(*held),
-                     .end = bytes,
-                     .receive =
-                         [&receiver, &moved = future->moved_bytes](auto chunk) {
-                           receiver.append(chunk);
-                           moved += chunk.size();
-                         },
-                     .done = [future](const Status& ending) { resolve(*future, ending); },
-                     .scope = scope,
-                 });
-               });
+// The data comes beside the stream, and doesn't hold that up.
+void fetch_beside(TensorState& tensor, std::shared_ptr<FutureState> future, Receiver& receiver) {
+  auto exported = [future = std::move(future), &receiver, scope = ChainOwner::current().ending()](
+                      Result<std::shared_ptr<TensorState>> held) {
+    const Status status = held.ok() ? begin(receiver, (*held)->spec) : held.status();
+    if (!status.ok()) return resolve(*future, status);
+    Link& link = *(*held)->link;
+    future->total_bytes = (*held)->spec.bytes();
+    link.download({
+        .source = std::move(*held),
+        .end = future->total_bytes,
+        .receive = std::bind_front(&Receiver::append, &receiver),
+        .done = [future](const Status& ending) { resolve(*future, ending); },
+        .scope = scope,
+        .destination = receiver.destination(),
+        .adopt = receiver.adopter(),
+        .moved_bytes = &future->moved_bytes,
+    });
+  };
+  start_export(tensor, {.name = {}, .order = Issue::Order::kAlone}, std::move(exported));
 }
 
 struct SpanReceiver final : FutureValue<void>, Receiver {
@@ -99,13 +97,16 @@ struct SpanReceiver final : FutureValue<void>, Receiver {
     std::memcpy(out.data(), bytes.data(), bytes.size());
     out = out.subspan(bytes.size());
   }
+  std::byte* destination() override { return out.data(); }
 
   DType wanted;
   std::span<std::byte> out;
 };
 
-struct HostReceiver final : FutureValue<HostTensor>, Receiver {
-  using FutureValue::FutureValue;
+// For a HostTensor or a HostView.
+template <class Host>
+struct HostReceiver final : FutureValue<Host>, Receiver {
+  using FutureValue<Host>::FutureValue;
 
   void begin(DType dtype, std::span<const std::int64_t> shape) override {
     const std::size_t bytes = element_count(shape) * item_size(dtype);
@@ -113,12 +114,21 @@ struct HostReceiver final : FutureValue<HostTensor>, Receiver {
     const std::align_val_t alignment{bytes < 2 * kHugePageBytes ? 64 : kHugePageBytes};
     next = static_cast<std::byte*>(::operator new(bytes, alignment));
     const auto free = [alignment](std::byte* data) { ::operator delete(data, alignment); };
-    value = HostTensor{dtype, {shape.begin(), shape.end()}, {next, free}};
+    this->value = Host{dtype, {shape.begin(), shape.end()}, {next, free}};
     if (bytes >= 2 * kHugePageBytes) ::madvise(next, bytes, MADV_HUGEPAGE);
   }
   void append(std::span<const std::byte> bytes) override {
     std::memcpy(next, bytes.data(), bytes.size());
     next += bytes.size();
+  }
+  std::byte* destination() override { return next; }
+  Adopter adopter() override {
+    if constexpr (std::same_as<Host, HostView>) {
+      return [this](std::shared_ptr<const std::byte> data) {
+        std::get<1>(this->value).data = std::move(data);
+      };
+    }
+    return nullptr;
   }
 
   static constexpr std::size_t kHugePageBytes = 2 * kMiB;
@@ -194,14 +204,20 @@ void Tensor::start_fetch(std::optional<DType> dtype, std::shared_ptr<detail::Fut
       state_->link->reserve_inline_bytes(spec->bytes())) {
     detail::fetch_inline(*state_, std::move(future), receiver);
   } else {
-    detail::fetch_in_chunks(*state_, std::move(future), receiver);
+    detail::fetch_beside(*state_, std::move(future), receiver);
   }
 }
 
 Future<HostTensor> Tensor::fetch() const {
-  auto receiver = std::make_shared<detail::HostReceiver>(context());
+  auto receiver = std::make_shared<detail::HostReceiver<HostTensor>>(context());
   start_fetch(std::nullopt, receiver, *receiver);
   return Future<HostTensor>(std::move(receiver));
+}
+
+Future<HostView> Tensor::fetch_view() const {
+  auto receiver = std::make_shared<detail::HostReceiver<HostView>>(context());
+  start_fetch(std::nullopt, receiver, *receiver);
+  return Future<HostView>(std::move(receiver));
 }
 
 Future<void> Tensor::fetch_into(DType dtype, std::span<std::byte> out) const {

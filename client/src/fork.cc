@@ -16,12 +16,18 @@ namespace {
 struct Descriptors {
   std::mutex mutex;
   std::set<int> all;
+  std::atomic<std::uint64_t> forks = 0;
 };
 
 // Never destroyed, as a worker may outlast the statics.
 Descriptors& descriptors() {
   static auto* const instance = new Descriptors;
   return *instance;
+}
+
+void before_fork() {
+  descriptors().mutex.lock();
+  ++descriptors().forks;
 }
 
 void in_child() {
@@ -41,6 +47,8 @@ void close_on_fork(int descriptor, bool closes) {
   }
 }
 
+std::uint64_t forks() { return descriptors().forks; }
+
 void throw_forked() {
   throw Error(ErrorCode::kSessionClosed,
               "this process was forked from one that had opened a cluster, so it can't use "
@@ -50,8 +58,8 @@ void throw_forked() {
 
 void watch_for_forks() {
   refuse_if_forked();
-  [[maybe_unused]] static const int registered = ::pthread_atfork(
-      [] { descriptors().mutex.lock(); }, [] { descriptors().mutex.unlock(); }, in_child);
+  [[maybe_unused]] static const int registered =
+      ::pthread_atfork(before_fork, [] { descriptors().mutex.unlock(); }, in_child);
 }
 
 }  // namespace opchain::detail

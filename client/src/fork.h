@@ -18,6 +18,9 @@ inline void refuse_if_forked() {
   }
 }
 
+// How often this process has forked since then.
+std::uint64_t forks();
+
 // Before the first thread or connection.
 void watch_for_forks();
 

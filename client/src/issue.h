@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <span>
+#include <thread>
 
 #include "client/src/tensor_state.h"
 #include "core/graph/graph.h"
@@ -20,7 +21,25 @@ struct Answer {
 // Called once, with no lock held: on the I/O thread, or at once if the link has ended.
 using Reply = std::function<void(Answer)>;
 
+// A rank's place in its group.
+struct Seat {
+  // Whether this thread is issuing an op for every rank.
+  bool in_lockstep() const {
+    return conductor->load(std::memory_order_relaxed) == std::this_thread::get_id();
+  }
+
+  std::shared_ptr<TensorState> handle;
+  const std::atomic<std::thread::id>* conductor = nullptr;
+  // How many it has taken. It grows under its link's mutex, so in the order of the stream.
+  std::atomic<std::uint64_t> turns = 0;
+};
+
 struct Issue {
+  struct Turn {
+    Seat* seat;
+    // False for an op that has only sends and recvs.
+    bool numbered;
+  };
   enum class Order : std::uint8_t {
     kOnChain,  // The caller's chain on the device.
     kAlone,    // In the caller's scope, but held up only by its inputs.
@@ -37,6 +56,7 @@ struct Issue {
   const Attributes* attributes = nullptr;
   std::span<const std::byte> data = {};
   const Graph* graph = nullptr;
+  std::span<const Turn> turns = {};
   Order order = Order::kOnChain;
   // Whether to skip it after a failure on its chain that the program hasn't seen.
   bool guarded = false;

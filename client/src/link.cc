@@ -16,10 +16,12 @@ constexpr std::size_t kMaxInlineBytes = 16 * kMiB;
 
 }  // namespace
 
-Link::Link(std::shared_ptr<Context> context, wire::EventLoop& loop, Flusher& flusher, Route route,
-           wire::Connection connection, v1::OpenSessionResponse session)
+Link::Link(std::shared_ptr<Context> context, wire::EventLoop& loop, wire::Reactor& reactor,
+           Flusher& flusher, Route route, wire::Connection connection,
+           v1::OpenSessionResponse session)
     : context_(std::move(context)),
       loop_(loop),
+      reactor_(reactor),
       flusher_(flusher),
       route_(std::move(route)),
       address_(to_string(route_.address)),
@@ -134,6 +136,12 @@ void Link::encode(Issue& issue, Lane& lane, v1::Op& op) {
   if (issue.attributes != nullptr) wire::encode(*issue.attributes, *op.mutable_attributes());
   if (issue.graph != nullptr) wire::encode(*issue.graph, *op.mutable_graph());
   if (!issue.data.empty()) op.set_data(issue.data.data(), issue.data.size());
+  for (const Issue::Turn& turn : issue.turns) {
+    v1::Turn& added = *op.add_turns();
+    added.set_group(turn.seat->handle->id);
+    if (turn.numbered) added.set_sequence(++turn.seat->turns);
+    added.set_lockstep(turn.seat->in_lockstep());
+  }
   if (issue.guarded) {
     lane.catch_up(context_->failures);
     op.mutable_seen()->set_through(lane.seen_through);
@@ -211,6 +219,13 @@ void Link::cancel(std::uint64_t scope) {
   if (!ended_.ok()) return;
   batcher_.add_cancel(scope);
   changed_.notify_all();
+  send(true);
+}
+
+void Link::abstain(Seat& seat, bool cancelled) {
+  const std::lock_guard lock(mutex_);
+  if (!ended_.ok()) return;
+  batcher_.add_abstention(seat.handle->id, ++seat.turns, cancelled);
   send(true);
 }
 

@@ -1,5 +1,6 @@
 // The client's end of one session. link.cc has what callers' threads do, which is to add to a
-// batch, and link_stream.cc what the I/O thread does, which is to keep the session connected.
+// batch; link_stream.cc what the I/O thread does, which is to keep the session connected; and
+// link_transfers.cc what goes beside the stream.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -11,10 +12,12 @@
 
 #include <condition_variable>
 #include <functional>
+#include <future>
 #include <mutex>
 
 #include <absl/functional/function_ref.h>
 #include "client/src/batcher.h"
+#include "client/src/bulk_line.h"
 #include "client/src/context.h"
 #include "client/src/issue.h"
 #include "client/src/lanes.h"
@@ -36,11 +39,11 @@ struct Route {
 };
 
 // Once it has ended, for whatever reason, ops do nothing and replies carry that reason. It no
-// longer uses the loop or the flusher then, and may outlive them.
+// longer uses the loop, the reactor or the flusher then, and may outlive them.
 class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
  public:
-  Link(std::shared_ptr<Context> context, wire::EventLoop& loop, Flusher& flusher, Route route,
-       wire::Connection connection, v1::OpenSessionResponse session);
+  Link(std::shared_ptr<Context> context, wire::EventLoop& loop, wire::Reactor& reactor,
+       Flusher& flusher, Route route, wire::Connection connection, v1::OpenSessionResponse session);
   virtual ~Link() = default;
 
   void start();
@@ -50,6 +53,10 @@ class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
   const std::shared_ptr<Context>& context() const { return context_; }
   const v1::OpenSessionResponse& session() const { return session_; }
   const std::string& address() const { return address_; }
+  // Where other workers reach this one.
+  const std::string& peer_address() const {
+    return session_.advertise().empty() ? address_ : session_.advertise();
+  }
   // Success while the link lives.
   Status ended() const;
   // close(), for a link whose worker has been rejoined. If it has restarted, errors now say so.
@@ -66,6 +73,8 @@ class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
   void free(TensorState& tensor);
   void describe(TensorState& tensor, TensorSpec spec);
   void cancel(std::uint64_t scope);
+  // Takes the rank's next turn without an op.
+  void abstain(Seat& seat, bool cancelled);
   void end_chains(const ChainOwner& owner);
 
   enum class Tick { kWatch, kBusy, kDone };
@@ -75,22 +84,20 @@ class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
   bool reserve_inline_bytes(std::size_t bytes);
   void release_inline_bytes(std::size_t bytes) { inline_bytes_ -= bytes; }
 
-  // Fetches an export's bytes from `offset` to `end`, through broken connections. The callbacks
-  // run on the I/O thread.
-  struct Download {
-    std::shared_ptr<TensorState> source;
-    std::size_t offset = 0;
-    std::size_t end = 0;
-    std::function<void(std::span<const std::byte>)> receive;
-    std::function<void(const Status&)> done;
-    std::uint64_t scope = 0;
-  };
   void download(Download download);
+  // Sends an upload's data over a bulk connection. It waits, and throws as issue() does.
+  Put::Ending put(const std::shared_ptr<Put>& put);
   // Data on its way out of the session: to the client, or to another worker.
   Outstanding& transfers() { return transfers_; }
 
  private:
   using Stream = grpc::ClientAsyncReaderWriter<grpc::ByteBuffer, v1::Report>;
+
+  static constexpr std::chrono::milliseconds kFirstRetry{2};
+  static constexpr std::chrono::milliseconds kSlowestRetry{250};
+
+  // Whether the worker itself refused a call, as against a connection that failed.
+  static bool is_verdict(const Status& status) { return !status.ok() && status.details().id != 0; }
 
   // Ends the link from outside the loop, and waits until the loop is done with it.
   void stop(const Status& reason);
@@ -105,9 +112,17 @@ class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
   void send(bool now);
   void write();
 
+  // Between these two the loop and the reactor may be used. The first fails if the link has ended.
+  Status begin_transfer(bool in_bulk);
+  void end_transfer();
+  wire::Detached run_download(Download download, Outstanding::Claim claim, bool in_bulk);
+  wire::Detached run_put(std::shared_ptr<Put> put,
+                         std::shared_ptr<std::promise<Put::Ending>> ending);
+  void sever_bulk();
+
   // These run on the loop.
   wire::Detached keep_connected();
-  wire::Detached run_download(Download download, Outstanding::Claim claim);
+  wire::Async<Status> fetch_chunks(Download& download);
   wire::Step& pause(wire::Step& step, Timer& timer, Duration time);
   void take(v1::Report& report);
   void complete(bool ok) override;
@@ -118,12 +133,14 @@ class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
 
   const std::shared_ptr<Context> context_;
   wire::EventLoop& loop_;
+  wire::Reactor& reactor_;
   Flusher& flusher_;
   const Route route_;
   const std::string address_;
   const v1::OpenSessionResponse session_;
   std::atomic<std::size_t> inline_bytes_ = 0;
   Outstanding transfers_;
+  BulkLine bulk_{reactor_, session_, address_};
 
   mutable std::mutex mutex_;
   // Credits have come back, a task on the loop has finished, or the link has ended.
@@ -141,7 +158,8 @@ class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
   int idle_ticks_ = 0;
   std::uint64_t sealed_at_tick_ = 0;
   bool connecting_ = true;
-  std::size_t downloads_ = 0;
+  std::size_t transfers_under_way_ = 0;
+  bool bulk_used_ = false;
 
   // The loop's own.
   std::optional<wire::Connection> connection_;

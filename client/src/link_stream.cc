@@ -1,4 +1,4 @@
-// A Link on the I/O thread: its stream, its heartbeat, its downloads and its end.
+// A Link on the I/O thread: its stream, its heartbeat and its end.
 #include <grpcpp/generic/generic_stub.h>
 
 #include "client/src/link.h"
@@ -13,8 +13,6 @@ using namespace std::chrono_literals;
 
 // Beats are counted instead of time, so a client that was itself suspended doesn't blame a worker.
 constexpr int kBeatsPerLease = 4;
-constexpr Duration kFirstRetry = 2ms;
-constexpr Duration kSlowestRetry = 250ms;
 constexpr auto kCloseTimeout = 1s;
 
 Answer decode(v1::Result& result) {
@@ -27,9 +25,6 @@ Answer decode(v1::Result& result) {
   }
   return answer;
 }
-
-// Whether the worker itself refused a call, as against a connection that failed.
-bool is_verdict(const Status& status) { return !status.ok() && status.details().id != 0; }
 
 }  // namespace
 
@@ -49,7 +44,7 @@ wire::Detached Link::keep_connected() {
   wire::Step step;
   Timer timer;
 
-  for (Duration retry = kFirstRetry; ended().ok(); retry = std::min(2 * retry, kSlowestRetry)) {
+  for (auto retry = kFirstRetry; ended().ok(); retry = std::min(2 * retry, kSlowestRetry)) {
     grpc::ClientContext call;
     wire::authorize(call, route_.token);
     calls_.insert(&call);
@@ -157,6 +152,7 @@ void Link::beat() {
 void Link::cancel_calls() {
   for (grpc::ClientContext* const call : calls_) call->TryCancel();
   if (connection_) connection_->sever();
+  sever_bulk();
 }
 
 Status Link::lost(std::string_view how) const {
@@ -186,7 +182,7 @@ void Link::end(const Status& reason) {
 void Link::stop(const Status& reason) {
   loop_.post([self = shared_from_this(), reason] { self->end(reason); });
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [this] { return !connecting_ && downloads_ == 0; });
+  changed_.wait(lock, [this] { return !connecting_ && transfers_under_way_ == 0; });
 }
 
 void Link::supersede(const Link& successor) {
@@ -216,76 +212,6 @@ void Link::close() {
   request.set_session(session_.session());
   v1::Empty response;
   v1::Worker::Stub(wire::dial(route_.address)).CloseSession(&call, request, &response);
-}
-
-void Link::download(Download download) {
-  std::unique_lock lock(mutex_);
-  if (const Status reason = ended_; !reason.ok()) {
-    lock.unlock();
-    return download.done(reason);
-  }
-  ++downloads_;
-  Outstanding::Claim claim = transfers_.begin(download.scope);
-  loop_.post([self = shared_from_this(), shared = std::make_shared<Download>(std::move(download)),
-              claim = std::move(claim)] { self->run_download(std::move(*shared), claim); });
-}
-
-wire::Detached Link::run_download(Download download, Outstanding::Claim claim) {
-  const std::shared_ptr<Link> alive = shared_from_this();
-  v1::FetchRequest request;
-  request.set_session(session_.session());
-  request.set_id(download.source->id);
-  const std::size_t item = item_size(download.source->spec.dtype);
-  v1::Chunk chunk;
-  wire::Step step;
-  Timer timer;
-
-  Status status;
-  for (Duration retry = kFirstRetry; status.ok() && download.offset < download.end;
-       retry = std::min(2 * retry, kSlowestRetry)) {
-    if (status = ended(); !status.ok()) break;
-    request.set_offset(download.offset);
-    request.set_length(download.end - download.offset);
-    grpc::ClientContext call;
-    wire::authorize(call, route_.token);
-    calls_.insert(&call);
-    v1::Worker::Stub stub(connection_->channel());
-    const auto reader = stub.AsyncFetch(&call, request, loop_.queue(), step.begin());
-    co_await step;
-    while (status.ok()) {
-      reader->Read(&chunk, step.begin());
-      const bool arrived = co_await step;
-      if (!arrived) break;
-      silent_beats_ = 0;
-      const auto bytes = std::as_bytes(std::span(chunk.data()));
-      if (chunk.has_error()) {
-        status = wire::decode(chunk.error());
-      } else if (bytes.size() > download.end - download.offset || bytes.size() % item != 0) {
-        status = failure(ErrorCode::kInternal, "worker {} sent a bad chunk", session_.worker());
-      } else if (!bytes.empty()) {
-        download.receive(bytes);
-        download.offset += bytes.size();
-        retry = kFirstRetry;
-      }
-    }
-    if (!status.ok()) call.TryCancel();
-    grpc::Status ending;
-    reader->Finish(&ending, step.begin());
-    co_await step;
-    calls_.erase(&call);
-
-    // If the session is gone, the stream is about to learn why.
-    const Status why = wire::call_status(ending, call, address_);
-    if (is_verdict(why) && why.code() != ErrorCode::kSessionClosed) status = why;
-    if (status.ok() && download.offset < download.end) co_await pause(step, timer, retry);
-  }
-  // First, so that whatever the program does next finds the memory free.
-  download.source = nullptr;
-  download.done(status);
-  claim.reset();
-  const std::lock_guard lock(mutex_);
-  --downloads_;
-  changed_.notify_all();
 }
 
 }  // namespace opchain::detail

@@ -35,40 +35,79 @@ Tensor from_bytes(std::span<const std::byte> bytes, DType dtype, const Shape& sh
   return detail::upload(dense_view(spec, const_cast<std::byte*>(bytes.data())), device);
 }
 
-Tensor detail::upload(const TensorView& source, const Device& device) {
-  constexpr std::size_t kBytesPerCheck = 4 * kMiB;
-  const std::size_t bytes = source.bytes();
-  const std::size_t item = item_size(source.dtype);
-  std::vector<std::byte> gathered;
-  const auto chunk_at = [&](std::size_t offset) -> std::span<const std::byte> {
-    const std::size_t size = std::min(bytes - offset, Limits::kChunkBytes);
-    if (source.dense()) return {source.data + offset, size};
-    gathered.resize(size);
-    copy_elements(source, offset / item, size / item, gathered.data());
-    return gathered;
-  };
+namespace detail {
+namespace {
 
-  const std::shared_ptr<TensorState> state = Access::new_state(device);
-  state->describe(source);
+// Below this, waiting for the worker to take an upload costs more than a bulk connection saves.
+constexpr std::size_t kMinPutBytes = 1 * kMiB;
+constexpr std::chrono::milliseconds kPutPatience{1};
+
+// The next chunk of the source, which is put in `gathered` unless it lies in one piece.
+std::span<const std::byte> chunk_at(const TensorView& source, std::size_t offset,
+                                    std::vector<std::byte>& gathered) {
+  const std::size_t size = std::min(source.bytes() - offset, Limits::kChunkBytes);
+  if (source.dense()) return {source.data + offset, size};
+  const std::size_t item = item_size(source.dtype);
+  gathered.resize(size);
+  copy_elements(source, offset / item, size / item, gathered.data());
+  return gathered;
+}
+
+std::shared_ptr<TensorState> begin_upload(const TensorSpec& spec, const Device& device,
+                                          std::span<const std::byte> data) {
+  std::shared_ptr<TensorState> state = Access::new_state(device);
+  state->describe(spec);
   TensorState* const object = state.get();
-  // A large upload's first op carries no data, since it keeps its credits until the last arrives.
-  const bool whole = bytes <= Limits::kChunkBytes;
-  const Attributes attributes{.dtype = source.dtype, .shape = source.shape};
+  const Attributes attributes{.dtype = spec.dtype, .shape = spec.shape};
   submit(*state->link, {.name = "upload",
                         .device = state->device,
                         .outputs = {&object, 1},
                         .attributes = &attributes,
-                        .data = whole ? chunk_at(0) : std::span<const std::byte>()});
-  Supervisor* const supervisor = Caller::current().supervisor;
-  for (std::size_t offset = 0; !whole && offset < bytes; offset += Limits::kChunkBytes) {
-    if (supervisor != nullptr && offset % kBytesPerCheck == 0) supervisor->check({offset, bytes});
-    submit(*state->link, {.name = "append",
-                          .device = state->device,
-                          .inputs = {&object, 1},
-                          .data = chunk_at(offset)});
-  }
-  return Access::tensor(state);
+                        .data = data,
+                        .urgent = spec.bytes() >= kMinPutBytes});
+  return state;
 }
+
+void append_all(const TensorView& source, TensorState* upload) {
+  constexpr std::size_t kBytesPerCheck = 4 * kMiB;
+  const std::size_t bytes = source.bytes();
+  std::vector<std::byte> gathered;
+  Supervisor* const supervisor = Caller::current().supervisor;
+  for (std::size_t offset = 0; offset < bytes; offset += Limits::kChunkBytes) {
+    if (supervisor != nullptr && offset % kBytesPerCheck == 0) supervisor->check({offset, bytes});
+    submit(*upload->link, {.name = "append",
+                           .device = upload->device,
+                           .inputs = {&upload, 1},
+                           .data = chunk_at(source, offset, gathered)});
+  }
+}
+
+}  // namespace
+
+Tensor upload(const TensorView& source, const Device& device) {
+  const std::size_t bytes = source.bytes();
+  if (std::vector<std::byte> gathered; bytes <= Limits::kChunkBytes) {
+    return Access::tensor(begin_upload(source, device, chunk_at(source, 0, gathered)));
+  }
+  // A large upload's first op carries no data, since it keeps its credits until the last arrives.
+  std::shared_ptr<TensorState> state = begin_upload(source, device, {});
+  Put::Ending ending = Put::Ending::kDeclined;
+  if (bytes >= kMinPutBytes) {
+    const auto put = std::make_shared<Put>(source, state->id);
+    // What fits the chain's credits can be queued behind earlier ops, which the caller then
+    // overlaps.
+    if (bytes < state->link->session().terms().chain_bytes()) put->patience = kPutPatience;
+    ending = state->link->put(put);
+  }
+  if (ending == Put::Ending::kBroken) {
+    state = nullptr;
+    state = begin_upload(source, device, {});
+  }
+  if (ending != Put::Ending::kDone) append_all(source, state.get());
+  return Access::tensor(std::move(state));
+}
+
+}  // namespace detail
 
 Tensor Tensor::to_device(const Device& target) const {
   if (target == device()) return *this;
@@ -86,7 +125,11 @@ Tensor Tensor::to_device(const Device& target) const {
   const std::shared_ptr<TensorState> moved = Access::new_state(target);
   if (const TensorSpec* const spec = state_->known_spec()) moved->describe(*spec);
   TensorState* const output = moved.get();
-  Attributes attributes;
+  const auto peer = std::make_shared<Peer>(Peer{source.peer_address(), {}});
+  if (moved->known_spec() == nullptr || moved->spec.bytes() >= Limits::kMinBulkBytes) {
+    peer->bulk = detail::bulk_route(session, peer->address);
+  }
+  const Attributes attributes{.peer = peer};
   // The export is freed, and the source may go, when the import has ended, however it does.
   const auto claim = source.transfers().begin(detail::ChainOwner::current().scope());
   detail::Issue take{.name = "import",
@@ -96,9 +139,8 @@ Tensor Tensor::to_device(const Device& target) const {
                      .reply = [held, claim](const detail::Answer& /*answer*/) {}};
 
   detail::Link::issue_together(source, lend, *moved->link, take, [&] {
-    attributes.peer = Peer{session.advertise().empty() ? source.address() : session.advertise(),
-                           {session.number(), held->id, ticket_proof(session.session(), held->id),
-                            session.incarnation()}};
+    peer->ticket = {session.number(), held->id, ticket_proof(session.session(), held->id),
+                    session.incarnation()};
   });
   return Access::tensor(moved);
 }

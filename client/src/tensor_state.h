@@ -9,7 +9,14 @@
 #include "core/tensor_view.h"
 #include "opchain/scope.h"
 
+namespace opchain {
+class Group;
+class Rank;
+}  // namespace opchain
+
 namespace opchain::detail {
+
+struct GroupState;
 
 using Id = std::uint64_t;
 
@@ -87,6 +94,8 @@ struct Access {
   static std::shared_ptr<FutureState> state(const Future<T>& future) {
     return future.state_;
   }
+  static const std::shared_ptr<GroupState>& state(const Group& group);
+  static GroupState& state(const Rank& rank);
   static ChainOwner& owner(const Scope& scope) { return *scope.owner_; }
   static Cluster cluster(std::shared_ptr<ClusterState> state) { return Cluster(std::move(state)); }
 };

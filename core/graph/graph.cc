@@ -6,7 +6,10 @@ namespace opchain {
 namespace {
 
 bool may_be_noticed(const GraphNode& node) {
-  if (node.kind == NodeKind::kEffect || node.kind == NodeKind::kCustom) return true;
+  if (node.kind == NodeKind::kEffect || node.kind == NodeKind::kCustom ||
+      node.kind == NodeKind::kCollective) {
+    return true;
+  }
   if (node.op != nullptr) {
     return can_fail(*node.op, node.compute) || node.op->kind == OpKind::kGather ||
            node.op->kind == OpKind::kScatter;
@@ -40,6 +43,13 @@ bool Graph::has_effects() const {
   return std::ranges::any_of(nodes, [](const GraphNode& node) {
     return node.kind == NodeKind::kEffect || std::ranges::any_of(node.bodies, &Graph::has_effects);
   });
+}
+
+void Graph::for_each_node(absl::FunctionRef<void(const GraphNode&)> visit) const {
+  for (const GraphNode& node : nodes) {
+    visit(node);
+    for (const auto& body : node.bodies) body->for_each_node(visit);
+  }
 }
 
 std::size_t Graph::size() const {

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "core/ops/registry.h"
+#include "core/ops/collective.h"
 
 namespace opchain {
 
@@ -25,6 +25,7 @@ enum class NodeKind : std::uint8_t {
   kWhile,
   kEffect,
   kCustom,
+  kCollective,
   // Its outputs are its last inputs. It redirects gradients, and never leaves the client.
   kIdentity,
 };
@@ -36,6 +37,8 @@ struct GraphNode {
   std::uint32_t origin = 0;
   // For kIdentity: what stands in for its inputs' gradients, if anything does.
   std::any gradient = {};
+  // For kCollective, in the client: the rank that it is of.
+  std::any rank = {};
 
   // These follow from the name and the inputs' specs.
   NodeKind kind = NodeKind::kTensorOp;
@@ -54,6 +57,8 @@ struct Graph {
 
   // Here or in a body.
   bool has_effects() const;
+  // Calls `visit` on each node, and on those of its bodies.
+  void for_each_node(absl::FunctionRef<void(const GraphNode&)> visit) const;
   // Its nodes, inputs, parameters and results, with those of its bodies.
   std::size_t size() const;
   // Removes the nodes that make no difference: to a result, by an effect or by failing.

@@ -56,6 +56,16 @@ Result<Specs> while_rule(const GraphNode& node, InputSpecs inputs) {
   return state;
 }
 
+Result<Specs> collective_rule(Collective kind, const Attributes& attributes, InputSpecs inputs) {
+  if (kind == Collective::kRecv && !attributes.dtype) {
+    return invalid("every shape in a composite op is fixed, so it must say what it expects");
+  }
+  Agreement call;
+  FewSpecs outputs;
+  OPCHAIN_RETURN_IF_FAILED(infer(kind, attributes, inputs, call, outputs));
+  return Specs(outputs.begin(), outputs.end());
+}
+
 // The number of inputs that a side effect has, or nothing for any other op.
 std::optional<std::size_t> effect_arity(const GraphNode& node, std::size_t given) {
   if (node.name == "save") return given;
@@ -107,6 +117,10 @@ Result<Specs> infer(GraphNode& node, InputSpecs inputs, CustomRule custom) {
   if (controls) {
     node.kind = node.name == "cond" ? NodeKind::kCond : NodeKind::kWhile;
     return node.kind == NodeKind::kCond ? cond_rule(node, inputs) : while_rule(node, inputs);
+  }
+  if (const std::optional<Collective> kind = find_collective(node.name)) {
+    node.kind = NodeKind::kCollective;
+    return collective_rule(*kind, node.attributes, inputs);
   }
   if (const std::optional<std::size_t> arity = effect_arity(node, inputs.size())) {
     node.kind = NodeKind::kEffect;

@@ -1,6 +1,7 @@
 add_library(
   opchain_ops STATIC
   axes.cc
+  collective.cc
   combining_rules.cc
   creation_rules.cc
   indexing.cc

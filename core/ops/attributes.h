@@ -1,9 +1,12 @@
 // What an op takes besides tensors. proto/opchain/v1/op.proto documents each field.
 #pragma once
 
+#include <opchain/reduction.h>
 #include <opchain/scalar.h>
 #include <opchain/shape.h>
 
+#include <chrono>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -19,9 +22,46 @@ struct Ticket {
   std::uint64_t incarnation = 0;
 };
 
+// Where a worker takes bulk connections. Either may be empty.
+struct BulkRoute {
+  std::string local;
+  std::string address;
+
+  bool empty() const { return local.empty() && address.empty(); }
+};
+
 struct Peer {
   std::string address;
   Ticket ticket;
+  BulkRoute bulk = {};
+};
+
+struct GroupPlan {
+  struct Member {
+    std::string worker;
+    std::string address;
+    BulkRoute bulk;
+  };
+
+  std::uint64_t id = 0;
+  std::string secret;
+  std::uint32_t rank = 0;
+  std::vector<Member> members;
+  std::chrono::microseconds timeout = {};
+  std::string engine;
+};
+
+// One rank's part in a collective.
+struct Part {
+  static constexpr std::int32_t kAnyRank = -1;
+
+  std::uint64_t group = 0;
+  std::uint32_t rank = 0;
+  std::uint32_t ranks = 1;
+  std::int32_t root = 0;
+  Reduction reduction = Reduction::kSum;
+  std::int64_t tag = 0;
+  Dims counts = {};
 };
 
 struct Attributes {
@@ -41,8 +81,10 @@ struct Attributes {
   std::string name = {};
   std::string path = {};
   std::vector<std::string> names = {};
-  std::optional<Peer> peer = {};
+  std::shared_ptr<const Peer> peer = {};
   std::uint64_t scope = 0;
+  std::optional<Part> part = {};
+  std::shared_ptr<const GroupPlan> plan = {};
 };
 
 }  // namespace opchain

@@ -27,6 +27,13 @@ Result<Address> parse_address(std::string_view text);
 // The form that parse_address() reads.
 std::string to_string(const Address& address);
 
+// Where a listener's bulk endpoint is: at PATH.bulk, or the next port.
+inline Address bulk_address(Address listener) {
+  if (listener.is_unix()) listener.path += ".bulk";
+  if (listener.port != UINT16_MAX) ++listener.port;
+  return listener;
+}
+
 // Where a worker listens, and a client looks, when given no address: opchain-UID/worker.sock in
 // $TMPDIR, or else in /tmp.
 Address default_address();

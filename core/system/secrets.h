@@ -23,5 +23,7 @@ bool same_secret(std::string_view a, std::string_view b);
 
 // Ticket.proof of the wire protocol.
 std::string ticket_proof(std::string_view session_key, std::uint64_t id);
+// What follows the key in the proof of a BulkRequest.admission.
+inline constexpr char kAdmissionKeySuffix[] = "/bulk";
 
 }  // namespace opchain

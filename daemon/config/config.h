@@ -10,9 +10,17 @@
 
 #include "core/limits.h"
 #include "core/system/address.h"
+#include "core/system/channel_kind.h"
 #include "daemon/runtime/fusion_mode.h"
 
 namespace opchain::daemon {
+
+// BulkEndpoints of the wire protocol.
+struct BulkEndpoints {
+  std::vector<std::uint16_t> ports;
+  bool paths = false;
+  std::string local;
+};
 
 // Complete and checked: defaults are filled in, and the token has been read.
 struct Config {
@@ -21,6 +29,10 @@ struct Config {
   std::string token;
   bool trusted_network = false;
   std::optional<Address> advertise;
+  // The best that it offers and uses.
+  Channel channel = Channel::kShm;
+  // Not a setting: what has been bound beside the listeners.
+  BulkEndpoints bulk;
   // In errors and logs. If empty: `advertise`, or else the first listener.
   std::string name;
 

@@ -96,17 +96,20 @@ struct LogLevel : Kind {
   static std::string show(const std::string& level) { return level; }
 };
 
-struct FusionMode : Kind {
+// The words are in the order of the enum's values.
+template <class Enum, const auto& kWords>
+struct Choice : Kind {
   static constexpr std::string_view kPlaceholder = "MODE";
-  static constexpr std::array kModes = {"off", "hot", "always"};
 
-  static Result<Fusion> parse(const Assignment& given) {
-    const auto* const mode = std::ranges::find(kModes, absl::AsciiStrToLower(given.values[0]));
-    if (mode != kModes.end()) return static_cast<Fusion>(mode - kModes.begin());
-    return invalid("{} is not one of {}", quote(given.values[0]), absl::StrJoin(kModes, ", "));
+  static Result<Enum> parse(const Assignment& given) {
+    const auto* const word = std::ranges::find(kWords, absl::AsciiStrToLower(given.values[0]));
+    if (word != kWords.end()) return static_cast<Enum>(word - kWords.begin());
+    return invalid("{} is not one of {}", quote(given.values[0]), absl::StrJoin(kWords, ", "));
   }
-  static std::string show(Fusion mode) { return quote(kModes.at(static_cast<std::size_t>(mode))); }
+  static std::string show(Enum value) { return quote(kWords.at(static_cast<std::size_t>(value))); }
 };
+
+constexpr std::array kFusionModes = {"off", "hot", "always"};
 
 // An empty one unsets what a weaker source gave.
 struct Path : Kind {
@@ -221,6 +224,8 @@ std::span<const Setting> settings() {
           "Allow listening beyond loopback, although nothing is encrypted"),
       row("advertise", &Config::advertise, DialledAddress{},
           "Where other workers reach this one (default: where the client did)"),
+      row("channel", &Config::channel, Choice<Channel, kChannelNames>{},
+          "The best way for large tensors: shm, tcp, or grpc for no bulk port (default: shm)"),
       row("name", &Config::name, Name{}, "This worker in errors and logs (default: its address)"),
       row("memory_limit", &Config::memory_limit_bytes, Size{},
           "For all tensors, such as 2GiB (default: 3/4 of the available memory)"),
@@ -232,7 +237,7 @@ std::span<const Setting> settings() {
           "The folder below which clients may load and save (default: none)"),
       row("kernel_cache", &Config::kernel_cache, Path{},
           "A private folder for compiled kernels; '' for none (default: ~/.cache/opchain)"),
-      row("fusion", &Config::fusion, FusionMode{},
+      row("fusion", &Config::fusion, Choice<Fusion, kFusionModes>{},
           "Which runs of ops become one kernel: off, hot or always (default: hot)"),
       row("plugins", &Config::plugins, Paths{},
           "A shared library with custom ops; repeatable (default: none)"),

@@ -82,6 +82,22 @@ class Stream {
   virtual std::optional<Status> enqueue(const Task& task, Event& done) = 0;
 };
 
+// A stream of copies between a device's memory and its pinned host memory, beside the streams of
+// its ops. One thread uses it, and no call blocks. Copies end in the order that they were enqueued,
+// and all that one refers to stays valid until `done` is signalled.
+class Copier {
+ public:
+  virtual ~Copier() = default;
+
+  // Null if the system refuses.
+  virtual std::shared_ptr<std::byte> allocate_pinned(std::size_t bytes) = 0;
+  // As copy_elements().
+  virtual void to_host(const TensorView& source, std::int64_t first, std::int64_t count,
+                       std::byte* pinned, Event& done) = 0;
+  virtual void to_device(std::span<const std::byte> pinned, std::byte* destination,
+                         Event& done) = 0;
+};
+
 // Where another process of the host finds a buffer.
 struct SharedRegion {
   // A memfd whose size is sealed. It is the heap's, and stays open while the buffer is allocated.
@@ -135,6 +151,8 @@ class Device {
   // A shareable heap keeps its large buffers where other processes of the host can map them.
   virtual std::unique_ptr<Heap> make_heap(Sharing sharing) = 0;
   virtual std::unique_ptr<Stream> make_stream() = 0;
+  // Null if the device's memory is the host's, whose transfers need no staging.
+  virtual std::unique_ptr<Copier> make_copier() { return nullptr; }
 };
 
 }  // namespace opchain::daemon

@@ -15,6 +15,7 @@
 #include <list>
 #include <utility>
 
+#include "core/system/secrets.h"
 #include "core/text.h"
 #include "daemon/host/listener.h"
 
@@ -24,7 +25,7 @@ namespace {
 namespace asio = boost::asio;
 using boost::system::error_code;
 using std::chrono::milliseconds;
-using Accept = std::function<void(Descriptor)>;
+using Accept = Host::Accept;
 
 // Hands on the connections of a listening socket, which it borrows.
 class Acceptor {
@@ -90,6 +91,17 @@ void raise_descriptor_limit() {
 // Not the default action, which the kernel ignores for the first process of a container.
 void exit_at_once(int signal) { ::_exit(128 + signal); }
 
+// Any free port will do only if the next is free too. Linux hands out even ones for connections.
+Result<Listener> open_with_room(const Address& address, const Config& config) {
+  for (int tries = address.port == 0 && config.channel != Channel::kGrpc ? 32 : 0;; --tries) {
+    Result<Listener> listener = Listener::open(address, config);
+    if (tries == 0 || !listener.ok() ||
+        Listener::open(bulk_address(listener->address()), config).ok()) {
+      return listener;
+    }
+  }
+}
+
 class AsioHost final : public Host {
  public:
   explicit AsioHost(milliseconds shutdown_grace) : shutdown_grace_(shutdown_grace) {}
@@ -97,21 +109,25 @@ class AsioHost final : public Host {
   Status open(const Config& config) {
     if (config.parent_fd) parent_.assign(*config.parent_fd);
     for (const Address& address : config.listen) {
-      Result<Listener> listener = Listener::open(address, config);
+      Result<Listener> listener = open_with_room(address, config);
       if (!listener.ok()) return listener.status();
       addresses_.push_back(listener->address());
       listeners_.push_back(std::move(*listener));
     }
+    if (config.channel != Channel::kGrpc) open_bulk(config);
     return {};
   }
 
   const std::vector<Address>& addresses() const override { return addresses_; }
 
-  milliseconds serve(const Accept& accept) override {
+  const BulkEndpoints& bulk_endpoints() const override { return bulk_; }
+
+  milliseconds serve(const Accept& accept, const Accept& accept_bulk) override {
     std::list<Acceptor> acceptors;
-    for (const Listener& listener : listeners_) {
-      for (const Descriptor& socket : listener.sockets()) {
-        acceptors.emplace_back(io_, socket, listener.address(), accept);
+    for (std::size_t n = 0; n < listeners_.size(); ++n) {
+      for (const Descriptor& socket : listeners_[n].sockets()) {
+        acceptors.emplace_back(io_, socket, listeners_[n].address(),
+                               n < addresses_.size() ? accept : accept_bulk);
       }
     }
     signals_.async_wait([this](const error_code& error, int signal) {
@@ -132,6 +148,31 @@ class AsioHost final : public Host {
   }
 
  private:
+  // The worker can do without any of them, as the handshake says which there are.
+  void open_bulk(const Config& config) {
+    const auto add = [&](Result<Listener> listener) {
+      if (!listener.ok()) {
+        spdlog::warn("large tensors will travel slowly: {}", listener.status().message());
+        return false;
+      }
+      listeners_.push_back(std::move(*listener));
+      return true;
+    };
+    for (const Address& address : addresses_) {
+      if (!add(Listener::open(bulk_address(address), config))) continue;
+      if (address.is_unix()) {
+        bulk_.paths = true;
+      } else {
+        bulk_.ports.push_back(address.port);
+      }
+    }
+    const std::string name = "opchain-" + random_secret();
+    if (config.channel == Channel::kShm && !std::ranges::all_of(addresses_, &Address::is_unix) &&
+        add(Listener::open_abstract(name))) {
+      bulk_.local = "@" + name;
+    }
+  }
+
   void announce() {
     std::string lines;
     for (const Address& address : addresses_) {
@@ -164,8 +205,10 @@ class AsioHost final : public Host {
   asio::signal_set signals_{io_, SIGTERM, SIGINT};
   asio::posix::stream_descriptor parent_{io_};
   char unread_ = 0;
+  // One for each address, and then the bulk endpoints.
   std::vector<Listener> listeners_;
   std::vector<Address> addresses_;
+  BulkEndpoints bulk_;
 };
 
 }  // namespace

@@ -14,18 +14,22 @@ namespace opchain::daemon {
 
 class Host {
  public:
-  // Binds exactly the configured addresses, and takes over SIGTERM, SIGINT and SIGPIPE.
+  using Accept = std::function<void(Descriptor)>;
+
+  // Binds exactly the configured addresses and their bulk endpoints, and takes over SIGTERM, SIGINT
+  // and SIGPIPE.
   static Result<std::unique_ptr<Host>> bind(const Config& config);
 
   virtual ~Host() = default;
 
   // With the ports that were chosen.
   virtual const std::vector<Address>& addresses() const = 0;
+  virtual const BulkEndpoints& bulk_endpoints() const = 0;
 
   // Tells the parent and systemd that the worker is ready, and hands each new connection
-  // (non-blocking, and without Nagle's delay) to `accept`, on this thread. On SIGTERM, SIGINT or
-  // the parent's end it closes the listeners and returns how long running work may go on.
-  virtual std::chrono::milliseconds serve(const std::function<void(Descriptor)>& accept) = 0;
+  // (non-blocking, and without Nagle's delay) to one of these, on this thread. On SIGTERM, SIGINT
+  // or the parent's end it closes the listeners and returns how long running work may go on.
+  virtual std::chrono::milliseconds serve(const Accept& accept, const Accept& accept_bulk) = 0;
 };
 
 }  // namespace opchain::daemon

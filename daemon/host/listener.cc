@@ -103,6 +103,19 @@ Result<Listener> Listener::open(const Address& address, const Config& config) {
   return failure(status.code(), "cannot listen on {}: {}", to_string(address), status.message());
 }
 
+Result<Listener> Listener::open_abstract(const std::string& name) {
+  Listener listener(Address{.path = "@" + name});
+  sockaddr_un abstract = {AF_UNIX, {}};
+  const std::size_t size =
+      offsetof(sockaddr_un, sun_path) + 1 + name.copy(abstract.sun_path + 1, 64);
+  const Descriptor& socket = listener.sockets_.emplace_back(stream_socket(AF_UNIX));
+  if (!socket || ::bind(socket.get(), generic(abstract), size) != 0 ||
+      ::listen(socket.get(), SOMAXCONN) != 0) {
+    return fault("cannot listen on an abstract socket: " + system_fault().message());
+  }
+  return listener;
+}
+
 // The socket is still open here, so no other worker takes the file for stale and replaces it
 // between the check and the removal.
 Listener::~Listener() {

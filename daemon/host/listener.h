@@ -18,6 +18,8 @@ class Listener {
   // A Unix socket is its owner's alone. It replaces a socket that nobody listens on, and nothing
   // else.
   static Result<Listener> open(const Address& address, const Config& config);
+  // It has no file, and any process of this network namespace can connect to it.
+  static Result<Listener> open_abstract(const std::string& name);
 
   Listener(Listener&&) = default;
   Listener& operator=(Listener&&) = delete;

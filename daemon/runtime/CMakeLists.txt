@@ -3,6 +3,7 @@ add_library(
   admission.cc
   chain.cc
   chain_table.cc
+  graph/collectives.cc
   graph/execution.cc
   graph/function.cc
   graph/plan.cc
@@ -17,12 +18,14 @@ add_library(
   ops/compute.cc
   ops/exchange.cc
   ops/fusion.cc
+  ops/groups.cc
   ops/placement.cc
   ops/session_ops.cc
   ops/storage.cc
   ops/sync.cc
   scheduling.cc
   session.cc
+  turns.cc
   worker.cc)
 target_link_libraries(opchain_runtime PUBLIC opchain_files opchain_graph opchain_plugins opchain_system
                                              Boost::headers)

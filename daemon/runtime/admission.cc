@@ -3,6 +3,7 @@
 
 #include "core/text.h"
 #include "daemon/runtime/ops/session_ops.h"
+#include "daemon/runtime/turns.h"
 #include "daemon/runtime/worker.h"
 
 namespace opchain::daemon {
@@ -131,6 +132,9 @@ Status Session::submit(OpRequest request) {
   op.credited = request.credited;
   if (Status defect = classify(request, op); !defect.ok()) {
     op.ensure_extras().defect = std::move(defect);
+  }
+  if (op.extras != nullptr && !op.extras->turns.empty()) {
+    if (Status defect = begin_turns(op); !defect.ok()) op.extras->defect = std::move(defect);
   }
 
   for (const Id id : request.inputs)

@@ -45,6 +45,14 @@ void Chain::post(Op& op) {
   wake_first();
 }
 
+void Chain::post_exchange(Op& op, std::size_t weight) {
+  op.exchanges = true;
+  op.weight = static_cast<std::uint32_t>(std::min(weight, kGiB));
+  ++exchanges;
+  collective_weight += op.weight;
+  post(op);
+}
+
 void Chain::stop(const Status& cause) {
   if (!stopped.ok()) return;
   stopped = cause;

@@ -40,6 +40,8 @@ struct Chain : boost::intrusive::list_base_hook<> {
   }
   // The first op releases its out-chain and goes on.
   void post(Op& op);
+  // The same for an op that then waits for other ranks.
+  void post_exchange(Op& op, std::size_t weight);
   // Fails all its ops with `cause`, those to come included.
   void stop(const Status& cause);
 
@@ -54,7 +56,10 @@ struct Chain : boost::intrusive::list_base_hook<> {
   OpList queue;
   OpList posted;
   std::size_t credit_bytes = 0;
+  // Of the posted ops.
   std::size_t transfers = 0;
+  std::size_t exchanges = 0;
+  std::size_t collective_weight = 0;
 
   Status stopped;
   Time deadline = Time::max();

@@ -79,6 +79,8 @@ void ChainTable::remove(Op& op) {
   if (op.posted) {
     chain.posted.erase(chain.posted.iterator_to(op));
     if (op.type->is_transfer) --chain.transfers;
+    chain.exchanges -= op.exchanges;
+    chain.collective_weight -= op.weight;
     if (!chain.queue.empty() && chain.queue.front().wait == Wait::kTransfers) chain.wake_first();
   } else {
     chain.queue.pop_front();

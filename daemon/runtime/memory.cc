@@ -23,6 +23,8 @@ Account::Account(Memory& memory, std::unique_ptr<Heap> heap, std::size_t quota_b
 }
 
 Account::~Account() {
+  // Another process's mapping would keep them.
+  heap_->trim(0);
   memory_.pooled_bytes_ -= pooled_bytes_;
   memory_.accounts_.erase(memory_.accounts_.iterator_to(*this));
 }
@@ -38,8 +40,12 @@ Ref<Storage> Account::try_allocate(std::size_t bytes) {
   return new Storage(this, data, bytes);
 }
 
-void Account::release(std::byte* data, std::size_t bytes) {
-  heap_->release(data, bytes);
+std::optional<SharedRegion> Account::locate(const Storage& storage, const std::byte* data) const {
+  return &storage.account() == this ? heap_->locate(data) : std::nullopt;
+}
+
+void Account::release(std::byte* data, std::size_t bytes, bool reusable) {
+  if (reusable) heap_->release(data, bytes);
   used_bytes_ -= bytes;
   memory_.used_bytes_ -= bytes;
   memory_.review_pool(*this);

@@ -30,12 +30,17 @@ class Account : public Counted<Account>, public boost::intrusive::list_base_hook
   Ref<Storage> try_allocate(std::size_t bytes);
   // Why try_allocate() fails: wanted, used and limit.
   Status shortage(std::size_t bytes) const;
+  std::size_t quota_bytes() const { return quota_bytes_; }
+
+  // Where a process that may see this session's memory finds `data`, which lies in `storage`.
+  // Nothing if that isn't shareable, or is another session's.
+  std::optional<SharedRegion> locate(const Storage& storage, const std::byte* data) const;
 
  private:
   friend Storage;
   friend Memory;
 
-  void release(std::byte* data, std::size_t bytes);
+  void release(std::byte* data, std::size_t bytes, bool reusable);
 
   Memory& memory_;
   std::unique_ptr<Heap> heap_;
@@ -50,16 +55,21 @@ class Storage : public Counted<Storage> {
       : account_(std::move(account)), data_(data), bytes_(bytes) {}
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
-  ~Storage() { account_->release(data_, bytes_); }
+  ~Storage() { account_->release(data_, bytes_, reusable_); }
 
   const Account& account() const { return *account_; }
   std::byte* data() const { return data_; }
   std::size_t bytes() const { return bytes_; }
 
+  // Another process may go on reading it for ever, so its pages are neither reused nor discarded.
+  // They go when the heap and that process's mapping both have.
+  void give_away() { reusable_ = false; }
+
  private:
   Ref<Account> account_;
   std::byte* data_;
   std::size_t bytes_;
+  bool reusable_ = true;
 };
 
 // A device's ledger. Pooled pages count against the limit too, and are the first to go.

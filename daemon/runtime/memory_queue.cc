@@ -37,6 +37,14 @@ Prospects survey(const Session& session) {
   return prospects;
 }
 
+// Whether an earlier collective of its chain will end without it. Nothing is known of one that
+// hasn't been agreed, unless all its ranks' ops were issued before this op was.
+bool follows_a_collective(const Op& op) {
+  return std::ranges::any_of(op.chain->posted, [&](const Op& earlier) {
+    return earlier.in_lockstep && earlier.weight > 0 && earlier.arrival < op.arrival;
+  });
+}
+
 }  // namespace
 
 Account& Reservation::account() const { return op_.session.account(op_.device); }
@@ -100,8 +108,10 @@ void MemoryQueue::refuse_one_without_hope() {
     const Account& account = reservation->account();
     const Prospects& own = by_session[&reservation->op_.session];
     const Prospects& work = account.within_quota(reservation->bytes_) ? anywhere : own;
-    if (work.arrival < arrival || work.start < reservation->since_ || own.transfer < arrival)
+    if (work.arrival < arrival || work.start < reservation->since_ || own.transfer < arrival ||
+        follows_a_collective(reservation->op_)) {
       continue;
+    }
     reservation->refusal_ = account.shortage(reservation->bytes_);
     reservation->op_.wake();
     return;

@@ -4,6 +4,7 @@
 #include "core/loop.h"
 #include "core/tensor_view.h"
 #include "daemon/runtime/graph/function.h"
+#include "daemon/runtime/groups.h"
 #include "daemon/runtime/id_set.h"
 #include "daemon/runtime/memory.h"
 #include "daemon/runtime/waiter.h"
@@ -65,13 +66,15 @@ struct Object : Counted<Object> {
   bool freed_early : 1 = false;  // A placeholder that is to go as soon as it is defined.
   bool exported : 1 = false;
   bool ticket_spent : 1 = false;
+  bool lent : 1 = false;  // An export that the client has mapped, until it frees it.
   Id id;
   Time created;
   HeldTensor value;
   Status error;
   WaiterList waiters;
-  // For the output of a define.
+  // For the output of a define, and of a group.create.
   Ref<Function> function;
+  Ref<Group> group;
 };
 
 }  // namespace opchain::daemon

@@ -61,6 +61,7 @@ void ObjectTable::free(Id id, Time now) {
     found->second->freed_early = true;
   } else {
     if (found->second->exported) exports_.erase(id);
+    if (found->second->lent) lent_bytes_ -= found->second->value.storage->bytes();
     // An unfinished upload wants to know.
     wake_all(found->second->waiters);
     objects_.erase(found);
@@ -78,6 +79,18 @@ std::optional<std::uint64_t> ObjectTable::oldest_export() const {
   return exports_.begin()->second;
 }
 
+bool ObjectTable::lend(Id id, std::size_t most_bytes) {
+  Object* const object = find(id);
+  if (object == nullptr || object->state != State::kReady || !exports_.contains(id) ||
+      lent_bytes_ + object->value.storage->bytes() > most_bytes) {
+    return false;
+  }
+  exports_.erase(id);
+  object->lent = true;
+  lent_bytes_ += object->value.storage->bytes();
+  return true;
+}
+
 void ObjectTable::expire_placeholders(Time time) {
   absl::erase_if(placeholders_, [&](const auto& entry) {
     const auto& [id, object] = entry;
@@ -89,6 +102,11 @@ void ObjectTable::expire_placeholders(Time time) {
 }
 
 void ObjectTable::clear() {
+  for (auto each = objects_.begin(); lent_bytes_ > 0 && each != objects_.end(); ++each) {
+    if (!each->second->lent) continue;
+    each->second->value.storage->give_away();
+    lent_bytes_ -= each->second->value.storage->bytes();
+  }
   objects_ = {};
   placeholders_ = {};
   exports_.clear();

@@ -37,6 +37,10 @@ class ObjectTable {
   // The arrival number of the oldest export that hasn't been freed.
   std::optional<std::uint64_t> oldest_export() const;
 
+  // Turns an export into a loan to the client, which no op waits for. False if it isn't one, or if
+  // loans would then hold over `most_bytes`.
+  bool lend(Id id, std::size_t most_bytes);
+
   bool has_placeholders() const { return !placeholders_.empty(); }
   // Fails and drops those that were made before `time`.
   void expire_placeholders(Time time);
@@ -52,6 +56,7 @@ class ObjectTable {
   // These are in `objects_` too.
   Map placeholders_;
   std::map<Id, std::uint64_t> exports_;
+  std::size_t lent_bytes_ = 0;
   IdSet defined_{Limits::kMaxIdIntervals};
 };
 

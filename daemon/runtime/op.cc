@@ -26,6 +26,7 @@ std::string describe(const Op& op) {
 
 std::string_view Op::name() const {
   if (definition != nullptr) return definition->name;
+  if (type->collective) return to_string(*type->collective);
   return extras != nullptr && extras->custom != nullptr ? extras->custom->definition().name
                                                         : type->name;
 }

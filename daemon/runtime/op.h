@@ -71,6 +71,7 @@ struct OpType {
   bool is_composite = false;
   // It goes on after releasing its out-chain, and a chain has only so many such at once.
   bool is_transfer = false;
+  std::optional<Collective> collective = {};
 };
 
 // What an op is held up by.
@@ -82,6 +83,7 @@ enum class Wait : std::uint8_t {
   kDevice,
   kDisk,
   kPeer,
+  kRanks,  // For others of its group to join it.
   kUpload,
   kEarlierOps,
   kTurn,  // It has let other work go first.
@@ -141,6 +143,11 @@ struct Op : Waiter {
   bool reported = false;
   bool credited = true;
   bool posted = false;
+  // Whether it was posted as a collective, and with what weight. Turn::lockstep of any of its
+  // turns.
+  bool exchanges = false;
+  bool in_lockstep = false;
+  std::uint32_t weight = 0;
   std::atomic<bool> abandoned = false;
   // Set along with it: the flag of the plan that the op is running.
   std::atomic<bool>* relay = nullptr;

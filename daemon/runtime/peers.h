@@ -5,11 +5,11 @@
 #include <memory>
 #include <optional>
 
-#include "core/ops/attributes.h"
+#include "daemon/runtime/object.h"
 
 namespace opchain::daemon {
 
-// Destroying it cancels it, and it never touches the destination afterwards.
+// Destroying it cancels it. It holds the destination for as long as it may touch that.
 class Download {
  public:
   virtual ~Download() = default;
@@ -17,7 +17,7 @@ class Download {
   // Set when the peer has the tensor ready.
   virtual const std::optional<TensorSpec>& spec() const = 0;
   // After spec(): no data flows until this says where to.
-  virtual void receive_into(std::byte* destination) = 0;
+  virtual void receive_into(const HeldTensor& destination) = 0;
   // Set at the end, which a failure may bring at any stage.
   virtual const std::optional<Status>& outcome() const = 0;
 };

@@ -23,8 +23,19 @@ struct Outcome {
   Status status;
   std::vector<TensorInfo> specs;
   std::string data;
-  // From an export without an output.
+  // From an export without an output, or a fill.
   HeldTensor value;
+};
+
+struct Turn {
+  Id group_id = 0;
+  std::uint64_t sequence = 0;
+  bool lockstep = false;
+
+  // Null if the turn couldn't begin.
+  Ref<Group> group = nullptr;
+  // How many collectives the op has had in it.
+  std::uint32_t steps = 0;
 };
 
 // The parts that most ops lack, kept apart so that those stay small.
@@ -35,6 +46,9 @@ struct OpExtras {
   const CustomOp* custom = nullptr;
   // How much of an upload has arrived.
   std::size_t received_bytes = 0;
+  // Whether all of it is coming over a bulk connection.
+  bool filling = false;
+  absl::InlinedVector<Turn, 1> turns;
 
   bool has_seen = false;
   std::uint64_t seen_through = 0;

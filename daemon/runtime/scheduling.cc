@@ -1,4 +1,5 @@
 // How a session's ops start, go on and end.
+#include "daemon/runtime/turns.h"
 #include "daemon/runtime/worker.h"
 
 namespace opchain::daemon {
@@ -58,7 +59,7 @@ std::optional<Status> Session::clearance(Op& op) {
 
   // A side effect waits for the chain's transfers, since one of them might yet fail.
   const bool guarded = op.type->has_side_effects || (op.extras != nullptr && op.extras->has_seen);
-  if ((guarded && chain.transfers > 0) ||
+  if ((guarded && chain.transfers + chain.exchanges > 0) ||
       (op.type->is_transfer && chain.transfers >= Limits::kMaxPostedPerChain)) {
     op.wait = Wait::kTransfers;
     return std::nullopt;
@@ -75,7 +76,7 @@ Status Session::account_for_failure(Op& op, const Status& cause) {
   Status error = blame(op, cause);
   // All ops of a stopped chain share the failure of the first.
   if (op.stopped()) chain.stopped = error;
-  ++worker_.counters().failed_ops;
+  worker_.counters().failed_ops += op.credited;
   report(op, error);
   return error;
 }
@@ -96,6 +97,7 @@ void Session::finish(Op& op, Status status) {
   // A side effect that did happen must not be reported as cancelled.
   if (op.stopped() && !(status.ok() && op.type->has_side_effects)) status = op.chain->stopped;
   if (!status.ok()) status = account_for_failure(op, status);
+  if (op.extras != nullptr && !op.extras->turns.empty()) end_turns(op, status);
 
   for (const Ref<Object>& output : op.outputs) {
     if (!output->resolved()) output->resolve(status);

@@ -47,6 +47,16 @@ void Session::cancel(std::uint64_t scope) {
   }
 }
 
+void Session::abstain(Id group, std::uint64_t sequence, bool cancelled) {
+  const Object* const object = objects_.find(group);
+  if (object == nullptr || object->group == nullptr || !object->group->begin_turn(sequence).ok())
+    return;
+  const Status why = cancelled ? worker_.error(ErrorCode::kCancelled,
+                                               "got no op for it, as the call was broken off")
+                               : Status();
+  object->group->end_turn({sequence}, why, true);
+}
+
 void Session::renew() { heard_ = worker_.loop().now(); }
 
 void Session::set_interrupted(bool interrupted) {

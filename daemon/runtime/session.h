@@ -26,6 +26,8 @@ class Session {
   // An object or a chain id.
   Status free(Id id);
   void cancel(std::uint64_t scope);
+  // This rank takes that turn without an op.
+  void abstain(Id group, std::uint64_t sequence, bool cancelled);
 
   // The client has been heard from.
   void renew();

@@ -12,9 +12,10 @@ Status not_published(const std::string& name) {
 
 }  // namespace
 
-Worker::Worker(Loop& loop, Peers& peers, WorkerOptions options)
+Worker::Worker(Loop& loop, Peers& peers, Groups& groups, WorkerOptions options)
     : loop_(loop),
       peers_(peers),
+      groups_(groups),
       name_(std::move(options.name)),
       incarnation_(random_number()),
       limits_(options.limits),

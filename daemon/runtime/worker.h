@@ -53,7 +53,7 @@ class Worker {
   using Sessions = std::map<std::uint64_t, std::unique_ptr<Session>>;
   using Catalog = std::map<std::string, Publication>;
 
-  Worker(Loop& loop, Peers& peers, WorkerOptions options);
+  Worker(Loop& loop, Peers& peers, Groups& groups, WorkerOptions options);
 
   // The session lasts until `listener` hears that it has closed.
   Result<Session*> open_session(SessionOptions options, SessionListener& listener);
@@ -78,6 +78,7 @@ class Worker {
   // For sessions and their ops.
   Loop& loop() const { return loop_; }
   Peers& peers() const { return peers_; }
+  Groups& groups() const { return groups_; }
   const Folder* data() const { return data_.get(); }
   // For work that blocks, such as the disk's.
   TaskThreads& background() { return background_; }
@@ -95,6 +96,7 @@ class Worker {
  private:
   Loop& loop_;
   Peers& peers_;
+  Groups& groups_;
   const std::string name_;
   const std::uint64_t incarnation_;
   const Limits limits_;

@@ -3,6 +3,7 @@ find_library(GRPC_REFLECTION grpc++_reflection REQUIRED)
 add_library(
   opchain_server STATIC
   admin_service.cc
+  bulk_service.cc
   endpoint.cc
   frontend.cc
   health_service.cc
@@ -11,5 +12,5 @@ add_library(
   server.cc
   summary.cc
   worker_service.cc)
-target_link_libraries(opchain_server PUBLIC opchain_core PRIVATE opchain_runtime opchain_transfer
+target_link_libraries(opchain_server PUBLIC opchain_core PRIVATE opchain_collective opchain_transfer
                                             opchain_proto spdlog::spdlog ${GRPC_REFLECTION})

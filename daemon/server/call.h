@@ -62,6 +62,18 @@ struct StreamingCall : Rpc {
   grpc::ServerAsyncWriter<Response> writer{&context};
 };
 
+template <class Request, class Response>
+struct DuplexCall : Rpc {
+  using Rpc::Rpc;
+
+  template <class Service, class Method>
+  void expect(Service& service, Method method) {
+    (service.*method)(&context, &stream, frontend.queue, frontend.queue, step.begin());
+  }
+
+  grpc::ServerAsyncReaderWriter<Response, Request> stream{&context};
+};
+
 // Passes each call of one method to `handler`, until the server shuts down.
 template <class CallType, class Service, class Method, class Handler>
 wire::Detached serve(Frontend& frontend, Service& service, Method method, Handler handler) {

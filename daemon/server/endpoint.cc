@@ -94,7 +94,8 @@ Status Endpoint::take(v1::Batch& batch) {
     outbox_.request_report();
     write_soon();
   }
-  const bool has_work = batch.ops_size() + batch.frees_size() + batch.cancels_size() > 0;
+  const bool has_work =
+      batch.ops_size() + batch.abstentions_size() + batch.frees_size() + batch.cancels_size() > 0;
   if (batch.sequence() == 0 ? !has_work : batch.sequence() <= taken_) return {};
   if (batch.sequence() != taken_ + 1) {
     return frontend_.worker.error(
@@ -104,6 +105,9 @@ Status Endpoint::take(v1::Batch& batch) {
 
   ++taken_;
   for (v1::Op& op : *batch.mutable_ops()) OPCHAIN_RETURN_IF_FAILED(submit(op));
+  for (const v1::Turn& turn : batch.abstentions()) {
+    session_->abstain(turn.group(), turn.sequence(), turn.cancelled());
+  }
   for (const Id id : batch.frees()) OPCHAIN_RETURN_IF_FAILED(session_->free(id));
   for (const std::uint64_t scope : batch.cancels()) session_->cancel(scope);
   return {};
@@ -125,6 +129,21 @@ Status Endpoint::submit(v1::Op& op) {
     };
   }
   return session_->submit(std::move(request));
+}
+
+Status Endpoint::hold(std::string_view op, Id id, bool by_ticket,
+                      std::function<void(Outcome)> on_end, Duration timeout) {
+  OpRequest request{.name = op,
+                    .inputs = {&id, 1},
+                    .timeout = timeout,
+                    .credited = false,
+                    .extras = std::make_unique<OpExtras>()};
+  request.extras->on_end = std::move(on_end);
+  Status status = session_->submit(std::move(request));
+  if (Object* const object = session_->objects().find(id); object && by_ticket) {
+    object->ticket_spent = true;
+  }
+  return status;
 }
 
 void Endpoint::close_if_overfull() {
@@ -186,11 +205,7 @@ void Endpoint::on_closed(const Status& reason) {
   session_ = nullptr;
   closed_ = reason;
 
-  // A call whose write is stuck in its socket outlasts its cancellation, so its tensor goes now.
-  for (const auto& [call, chunker] : fetches_) {
-    call->TryCancel();
-    chunker->abandon(reason);
-  }
+  for (const auto& [transfer, cancel] : transfers_) cancel();
   write_soon();
   farewell_timer_.set(frontend_.loop, frontend_.loop.now() + kFarewell, [this] {
     if (stream_ != nullptr) stream_->context.TryCancel();

@@ -7,17 +7,9 @@
 
 namespace opchain::daemon {
 
-class Chunker;
+struct StreamCall : DuplexCall<v1::Batch, v1::Report> {
+  using DuplexCall::DuplexCall;
 
-struct StreamCall : Rpc {
-  using Rpc::Rpc;
-
-  template <class Service, class Method>
-  void expect(Service& service, Method method) {
-    (service.*method)(&context, &stream, frontend.queue, frontend.queue, step.begin());
-  }
-
-  grpc::ServerAsyncReaderWriter<v1::Report, v1::Batch> stream{&context};
   // Pending while the call has nothing to write.
   wire::Step idle;
 };
@@ -36,8 +28,26 @@ class Endpoint final : public SessionListener, public std::enable_shared_from_th
   Session* session() const { return session_; }
   bool connected() const { return stream_ != nullptr; }
 
-  // The calls that are sending the session's tensors. They end when it does.
-  absl::flat_hash_map<grpc::ServerContext*, Chunker*>& fetches() { return fetches_; }
+  // Submits an op on one object for a transfer's sake. `on_end` is called unless it is refused.
+  Status hold(std::string_view op, Id id, bool by_ticket, std::function<void(Outcome)> on_end,
+              Duration timeout = {});
+  // The ids of the BulkRequest.admissions that have been spent.
+  IdSet& admissions() { return admissions_; }
+
+  // Marks one of the session's tensors as on its way. `cancel` is called if the session ends first.
+  class Transfer {
+   public:
+    Transfer(Endpoint& endpoint, std::function<void()> cancel) : endpoint_(endpoint) {
+      endpoint_.transfers_[this] = std::move(cancel);
+    }
+    Transfer(const Transfer&) = delete;
+    Transfer& operator=(const Transfer&) = delete;
+    ~Transfer() { endpoint_.transfers_.erase(this); }
+
+   private:
+    Endpoint& endpoint_;
+  };
+  bool has_transfers() const { return !transfers_.empty(); }
 
  private:
   void attach(const std::shared_ptr<StreamCall>& call);
@@ -66,7 +76,8 @@ class Endpoint final : public SessionListener, public std::enable_shared_from_th
   Outbox outbox_;
   bool write_posted_ = false;
   Timer farewell_timer_;
-  absl::flat_hash_map<grpc::ServerContext*, Chunker*> fetches_;
+  absl::flat_hash_map<const Transfer*, std::function<void()>> transfers_;
+  IdSet admissions_{Limits::kMaxIdIntervals};
 };
 
 }  // namespace opchain::daemon

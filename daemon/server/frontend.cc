@@ -28,22 +28,55 @@ grpc::StatusCode grpc_code(ErrorCode code) {
   }
 }
 
+Result<std::shared_ptr<Endpoint>> check_ticket(Frontend& frontend, const Ticket& ticket,
+                                               std::string_view key_suffix,
+                                               std::string_view caller) {
+  const auto found = frontend.numbered.find(ticket.session);
+  if (found == frontend.numbered.end() || frontend.restarted_since(ticket.incarnation)) {
+    return frontend.no_session(ticket.incarnation);
+  }
+  if (same_secret(ticket.proof,
+                  ticket_proof(found->second->key() + std::string(key_suffix), ticket.id))) {
+    return found->second;
+  }
+  return frontend.deny(caller, "a ticket with a wrong proof");
+}
+
 }  // namespace
 
 Status Frontend::authenticate(const grpc::ServerContext& context) {
   if (context.peer().starts_with("unix:")) return {};
   const auto header = context.client_metadata().find(wire::kAuthorizationKey);
-  if (header == context.client_metadata().end()) return deny(context, "a call without a token");
+  if (header == context.client_metadata().end())
+    return deny(context.peer(), "a call without a token");
   const std::string_view offered(header->second.data(), header->second.size());
   if (config.token.empty() || !same_secret(offered, std::string(wire::kBearer) + config.token)) {
-    return deny(context, "a call with a wrong token");
+    return deny(context.peer(), "a call with a wrong token");
   }
   return {};
 }
 
-Status Frontend::deny(const grpc::ServerContext& context, std::string_view what) {
-  spdlog::warn("refused {} from {}", what, context.peer());
+Status Frontend::deny(std::string_view caller, std::string_view what) {
+  spdlog::warn("refused {} from {}", what, caller);
   return worker.error(ErrorCode::kPermissionDenied, fmt::format("refused {}", what));
+}
+
+Result<std::shared_ptr<Endpoint>> Frontend::redeem(const Ticket& ticket, std::string_view caller) {
+  auto endpoint = check_ticket(*this, ticket, "", caller);
+  const Object* const object =
+      endpoint.ok() ? (*endpoint)->session()->objects().find(ticket.id) : nullptr;
+  if (object != nullptr && object->ticket_spent) return deny(caller, "a ticket that has been used");
+  return endpoint;
+}
+
+Result<std::shared_ptr<Endpoint>> Frontend::admit_client(const Ticket& ticket,
+                                                         std::string_view caller) {
+  auto endpoint = check_ticket(*this, ticket, kAdmissionKeySuffix, caller);
+  if (!endpoint.ok()) return endpoint;
+  IdSet& spent = (*endpoint)->admissions();
+  if (spent.contains(ticket.id)) return deny(caller, "a ticket that has been used");
+  spent.insert(ticket.id);
+  return endpoint;
 }
 
 Result<std::shared_ptr<Endpoint>> Frontend::find(const std::string& key,

@@ -12,6 +12,7 @@
 namespace opchain::daemon {
 
 class Endpoint;
+struct DataPlane;
 
 struct Frontend {
   // Whether the caller came through an owner-only Unix socket or has the token.
@@ -24,12 +25,17 @@ struct Frontend {
     return incarnation != 0 && incarnation != worker.incarnation();
   }
   // Logs the refusal, with its caller and never a secret.
-  Status deny(const grpc::ServerContext& context, std::string_view what);
+  Status deny(std::string_view caller, std::string_view what);
+  // The session of a ticket for an export, which Endpoint::hold() then spends.
+  Result<std::shared_ptr<Endpoint>> redeem(const Ticket& ticket, std::string_view caller);
+  // The same for BulkRequest.admission, which this spends.
+  Result<std::shared_ptr<Endpoint>> admit_client(const Ticket& ticket, std::string_view caller);
 
   const Config& config;
   wire::EventLoop& loop;
   grpc::ServerCompletionQueue* queue;
   Worker& worker;
+  DataPlane& plane;
   Time started;
 
   // The open sessions, by key and by number.

@@ -6,9 +6,6 @@
 namespace opchain::daemon {
 namespace {
 
-// Far enough off to be no deadline, and near enough not to overflow a clock.
-constexpr std::uint64_t kMaxTimeoutUs = std::uint64_t{1} << 50;
-
 std::span<const Id> ids(const google::protobuf::RepeatedField<std::uint64_t>& field) {
   return {field.data(), static_cast<std::size_t>(field.size())};
 }
@@ -26,11 +23,11 @@ OpRequest decode(v1::Op& op) {
       .out_chain = op.out_chain(),
       .scope = op.scope(),
       .origin = op.origin(),
-      .timeout = std::chrono::microseconds(std::min(op.timeout_us(), kMaxTimeoutUs)),
+      .timeout = wire::timeout_of(op.timeout_us()),
       .credit_bytes = wire::credit_bytes(op),
   };
   if (!op.has_attributes() && op.data().empty() && !op.has_seen() && !op.has_graph() &&
-      op.reply() == 0) {
+      op.reply() == 0 && op.turns().empty()) {
     return request;
   }
 
@@ -43,6 +40,10 @@ OpRequest decode(v1::Op& op) {
   extras.has_seen = op.has_seen();
   extras.seen_through = op.seen().through();
   extras.seen_errors.assign(op.seen().errors().begin(), op.seen().errors().end());
+  for (const v1::Turn& turn : op.turns()) {
+    if (extras.turns.size() == Limits::kMaxGroups) break;
+    extras.turns.push_back({turn.group(), turn.sequence(), turn.lockstep()});
+  }
   return request;
 }
 
@@ -82,18 +83,28 @@ void encode(const CustomOps& ops, google::protobuf::RepeatedPtrField<v1::CustomO
   }
 }
 
+Result<ElementRange> element_range(const TensorSpec& spec, std::uint64_t offset,
+                                   std::uint64_t length) {
+  const std::size_t item = item_size(spec.dtype);
+  if (offset > spec.bytes() || length > spec.bytes() - offset || (offset | length) % item != 0) {
+    return invalid("{} bytes at offset {} aren't whole elements of {}", length, offset,
+                   to_string(spec));
+  }
+  const auto first = static_cast<std::int64_t>(offset / item);
+  return ElementRange{first,
+                      length == 0 ? spec.size() : first + static_cast<std::int64_t>(length / item)};
+}
+
 Chunker::Chunker(Result<HeldTensor> tensor, std::uint64_t offset, std::uint64_t length)
     : tensor_(std::move(tensor)) {
   if (!tensor_.ok()) return;
-  const TensorView& view = tensor_->view;
-  const std::size_t item = item_size(view.dtype);
-  if (offset > view.bytes() || length > view.bytes() - offset || (offset | length) % item != 0) {
-    tensor_ = invalid("{} bytes at offset {} aren't whole elements of {}", length, offset,
-                      to_string(view));
+  const Result<ElementRange> range = element_range(tensor_->view, offset, length);
+  if (!range.ok()) {
+    tensor_ = range.status();
     return;
   }
-  position_ = static_cast<std::int64_t>(offset / item);
-  end_ = length == 0 ? view.size() : position_ + static_cast<std::int64_t>(length / item);
+  position_ = range->first;
+  end_ = range->end;
 }
 
 const v1::Chunk* Chunker::next() {

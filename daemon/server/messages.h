@@ -14,6 +14,14 @@ void encode(const ClientInfo& client, v1::ClientInfo& out);
 void encode(const Worker::Place& place, v1::DeviceInfo& out);
 void encode(const CustomOps& ops, google::protobuf::RepeatedPtrField<v1::CustomOpInfo>& out);
 
+struct ElementRange {
+  std::int64_t first;
+  std::int64_t end;
+};
+// From FetchRequest's.
+Result<ElementRange> element_range(const TensorSpec& spec, std::uint64_t offset,
+                                   std::uint64_t length);
+
 // Cuts a tensor into the messages of a Fetch. There is always at least one.
 class Chunker {
  public:
@@ -23,7 +31,7 @@ class Chunker {
   // Null after the last. The message is valid until the next call.
   const v1::Chunk* next();
   // Lets go of the tensor. There are no more chunks.
-  void abandon(const Status& reason) { tensor_ = reason; }
+  void abandon() { tensor_ = failure(ErrorCode::kCancelled, "its session has ended"); }
 
  private:
   Result<HeldTensor> tensor_;

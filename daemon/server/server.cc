@@ -4,6 +4,7 @@
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
+#include <netdb.h>
 #include <spdlog/spdlog.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -12,9 +13,9 @@
 #include <future>
 
 #include "core/text.h"
+#include "daemon/server/data_plane.h"
 #include "daemon/server/endpoint.h"
 #include "daemon/server/services.h"
-#include "daemon/transfer/grpc_peers.h"
 #include "proto/channel.h"
 
 namespace opchain::daemon {
@@ -29,6 +30,25 @@ constexpr auto kTeardown = 5s;
 ino_t inode_of(int descriptor) {
   struct stat status = {};
   return ::fstat(descriptor, &status) == 0 ? status.st_ino : 0;
+}
+
+std::string peer_name(int socket) {
+  sockaddr_storage address = {};
+  socklen_t size = sizeof address;
+  std::array<char, NI_MAXHOST> host = {};
+  auto* const generic = reinterpret_cast<sockaddr*>(&address);
+  const bool named =
+      ::getpeername(socket, generic, &size) == 0 && address.ss_family != AF_UNIX &&
+      ::getnameinfo(generic, size, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST) == 0;
+  return named ? host.data() : "this host";
+}
+
+template <class Task>
+std::invoke_result_t<Task> run_on(Loop& loop, Task task) {
+  auto packaged = std::make_shared<std::packaged_task<std::invoke_result_t<Task>()>>(task);
+  auto result = packaged->get_future();
+  loop.post([packaged] { (*packaged)(); });
+  return result.get();
 }
 
 class GrpcServer final : public Server {
@@ -54,9 +74,10 @@ class GrpcServer final : public Server {
 
     loop_.emplace(std::move(queue));
     on_loop([&] {
-      peers_.emplace(*loop_, config_.limits.peer_timeout);
-      worker_.emplace(*loop_, *peers_, std::move(options));
-      frontend_ = std::make_unique<Frontend>(config_, *loop_, call_queue, *worker_, loop_->now());
+      plane_.emplace(*loop_, *reactor_, config_, options.devices);
+      worker_.emplace(*loop_, plane_->peers, plane_->fabric, std::move(options));
+      frontend_ =
+          std::make_unique<Frontend>(config_, *loop_, call_queue, *worker_, *plane_, loop_->now());
       for (const auto& service : services_) service->start(*frontend_);
     });
   }
@@ -71,16 +92,19 @@ class GrpcServer final : public Server {
     });
     server_->Shutdown(std::chrono::system_clock::now() + kFarewell);
     const bool released = wait_until(kTeardown, [&] {
-      return worker_->sessions().empty() && frontend_->calls == 0 && peers_->idle();
+      plane_->hang_up();
+      return worker_->sessions().empty() && frontend_->calls == 0 && plane_->idle();
     });
     if (!released) {
       spdlog::error("exiting with work that would not stop, perhaps for a disk that hangs");
       std::_Exit(EXIT_FAILURE);
     }
+    run_on(*reactor_, [] {});
+    reactor_.reset();
     on_loop([&] {
       frontend_.reset();
+      plane_.reset();
       worker_.reset();
-      peers_.reset();
     });
     server_.reset();
   }
@@ -92,13 +116,20 @@ class GrpcServer final : public Server {
     acceptor_->HandleNewConnection(&parameters);
   }
 
+  void accept_bulk(Descriptor connection) override {
+    loop_->post([this, socket = std::make_shared<Descriptor>(std::move(connection))] {
+      const std::string caller = peer_name(socket->get());
+      serve_bulk(*frontend_, std::move(*socket), Channel::kTcp, caller);
+    });
+  }
+
   void drain(std::chrono::milliseconds grace) override {
     on_loop([&] { stop_serving(); });
     wait_until(grace, [&] {
       return std::ranges::all_of(frontend_->endpoints, [](const auto& entry) {
         const Session& session = *entry.second->session();
         return session.queued_ops() == 0 && !session.objects().oldest_export() &&
-               entry.second->fetches().empty();
+               !entry.second->has_transfers();
       });
     });
   }
@@ -106,10 +137,7 @@ class GrpcServer final : public Server {
  private:
   template <class Task>
   std::invoke_result_t<Task> on_loop(Task task) {
-    auto packaged = std::make_shared<std::packaged_task<std::invoke_result_t<Task>()>>(task);
-    auto result = packaged->get_future();
-    loop_->post([packaged] { (*packaged)(); });
-    return result.get();
+    return run_on(*loop_, task);
   }
 
   template <class Predicate>
@@ -142,11 +170,12 @@ class GrpcServer final : public Server {
   // What was last accepted under each descriptor. gRPC may have closed it since.
   absl::flat_hash_map<int, ino_t> sockets_;
   std::optional<wire::EventLoop> loop_;
+  std::unique_ptr<wire::Reactor> reactor_ = wire::Reactor::make();
   std::unique_ptr<grpc::Server> server_;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
 
   // These three live and die on the loop.
-  std::optional<GrpcPeers> peers_;
+  std::optional<DataPlane> plane_;
   std::optional<Worker> worker_;
   std::unique_ptr<Frontend> frontend_;
 };

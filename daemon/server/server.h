@@ -21,6 +21,7 @@ class Server {
   virtual ~Server() = default;
 
   virtual void accept(Descriptor connection) = 0;
+  virtual void accept_bulk(Descriptor connection) = 0;
 
   // Refuses new sessions, and waits until no work is left or `grace` has passed.
   virtual void drain(std::chrono::milliseconds grace) = 0;

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "core/system/descriptor.h"
 #include "daemon/server/frontend.h"
 
 namespace grpc {
@@ -21,5 +22,9 @@ class Service {
 std::unique_ptr<Service> make_worker_service();
 std::unique_ptr<Service> make_admin_service();
 std::unique_ptr<Service> make_health_service();
+
+// Speaks bulk.proto on a new connection, from the loop. `caller` is for the log.
+wire::Detached serve_bulk(Frontend& frontend, Descriptor socket, Channel channel,
+                          std::string caller);
 
 }  // namespace opchain::daemon

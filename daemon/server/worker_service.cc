@@ -1,9 +1,10 @@
 // opchain.v1.Worker, apart from the stream's two loops in endpoint.cc.
-#include "core/system/secrets.h"
+#include "daemon/server/data_plane.h"
 #include "daemon/server/endpoint.h"
 #include "daemon/server/messages.h"
 #include "daemon/server/services.h"
 #include "opchain/v1/worker.grpc.pb.h"
+#include "proto/convert.h"
 
 namespace opchain::daemon {
 namespace {
@@ -11,6 +12,7 @@ namespace {
 using std::chrono::milliseconds;
 using ExecuteCall = UnaryCall<v1::ExecuteOpRequest, v1::Result>;
 using FetchCall = StreamingCall<v1::FetchRequest, v1::Chunk>;
+using TunnelCall = DuplexCall<v1::Segment, v1::Segment>;
 
 Result<SessionOptions> decode(const v1::OpenSessionRequest& request, Worker& worker) {
   if (request.protocol_version() != kProtocolVersion) {
@@ -36,12 +38,22 @@ Result<SessionOptions> decode(const v1::OpenSessionRequest& request, Worker& wor
   return options;
 }
 
+void announce(const Config& config, v1::BulkEndpoints& out) {
+  out.mutable_ports()->Add(config.bulk.ports.begin(), config.bulk.ports.end());
+  out.set_paths(config.bulk.paths);
+  out.set_shared_memory(config.channel == Channel::kShm);
+  out.set_local(config.bulk.local);
+}
+
 Status open_session(Frontend& frontend, const v1::OpenSessionRequest& request,
                     v1::OpenSessionResponse& response) {
   Worker& worker = frontend.worker;
   if (!frontend.serving) return worker.error(ErrorCode::kWorkerLost, "is shutting down");
   Result<SessionOptions> options = decode(request, worker);
   if (!options.ok()) return options.status();
+  if (request.share_memory() && frontend.config.channel == Channel::kShm) {
+    options->sharing = Sharing::kShareable;
+  }
   const auto endpoint = Endpoint::open(frontend, std::move(*options));
   if (!endpoint.ok()) return endpoint.status();
   const Session& session = *(*endpoint)->session();
@@ -54,6 +66,7 @@ Status open_session(Frontend& frontend, const v1::OpenSessionRequest& request,
   if (frontend.config.advertise) response.set_advertise(to_string(*frontend.config.advertise));
   for (const Worker::Place& place : worker.places()) encode(place, *response.add_devices());
   encode(worker.custom_ops(), *response.mutable_custom_ops());
+  announce(frontend.config, *response.mutable_bulk());
 
   v1::Terms& terms = *response.mutable_terms();
   terms.set_lease_ms(session.options().lease / milliseconds(1));
@@ -103,15 +116,12 @@ Result<std::shared_ptr<Endpoint>> authenticated_session(Rpc& call, const std::st
   return call.frontend.find(key);
 }
 
-// Submits an op so that `call.step` completes when it has ended.
-Status submit_and_follow(Rpc& call, Session& session, OpRequest request, Outcome& outcome) {
-  request.extras->on_end = [&](Outcome ended) {
+// For an op's on_end, so that `call.step` completes when it has ended.
+auto follow(Rpc& call, Outcome& outcome) {
+  return [&](Outcome ended) {
     outcome = std::move(ended);
     call.step.complete(true);
   };
-  OPCHAIN_RETURN_IF_FAILED(session.submit(std::move(request)));
-  call.step.begin();
-  return {};
 }
 
 wire::Detached execute_op(std::unique_ptr<ExecuteCall> call) {
@@ -122,7 +132,10 @@ wire::Detached execute_op(std::unique_ptr<ExecuteCall> call) {
     status = (*endpoint)->session()->submit(daemon::decode(op));
   } else if (status.ok()) {
     Outcome outcome;
-    status = submit_and_follow(*call, *(*endpoint)->session(), daemon::decode(op), outcome);
+    OpRequest request = daemon::decode(op);
+    request.extras->on_end = follow(*call, outcome);
+    status = (*endpoint)->session()->submit(std::move(request));
+    if (status.ok()) call->step.begin();
     co_await call->step;
     call->response.set_reply(op.reply());
     encode(std::move(outcome), call->response);
@@ -130,54 +143,45 @@ wire::Detached execute_op(std::unique_ptr<ExecuteCall> call) {
   co_await call->finish(status);
 }
 
-Result<std::shared_ptr<Endpoint>> ticket_session(Rpc& call, const v1::Ticket& ticket) {
-  Frontend& frontend = call.frontend;
-  const auto found = frontend.numbered.find(ticket.session());
-  if (found == frontend.numbered.end() || frontend.restarted_since(ticket.incarnation())) {
-    return frontend.no_session(ticket.incarnation());
-  }
-  if (!same_secret(ticket.proof(), ticket_proof(found->second->key(), ticket.id()))) {
-    return frontend.deny(call.context, "a ticket with a wrong proof");
-  }
-  const Object* const object = found->second->session()->objects().find(ticket.id());
-  if (object != nullptr && object->ticket_spent) {
-    return frontend.deny(call.context, "a ticket that has been used");
-  }
-  return found->second;
-}
-
 wire::Detached fetch(std::unique_ptr<FetchCall> call) {
   const v1::FetchRequest& request = call->request;
-  const auto endpoint = request.has_ticket() ? ticket_session(*call, request.ticket())
+  const auto endpoint = request.has_ticket() ? call->frontend.redeem(wire::decode(request.ticket()),
+                                                                     call->context.peer())
                                              : authenticated_session(*call, request.session());
   const Id id = request.has_ticket() ? request.ticket().id() : request.id();
   Status status = endpoint.status();
   Outcome outcome;
+  if (status.ok())
+    status = (*endpoint)->hold("export", id, request.has_ticket(), follow(*call, outcome));
   if (status.ok()) {
-    Session& session = *(*endpoint)->session();
-    OpRequest hold{.name = "export",
-                   .inputs = {&id, 1},
-                   .credited = false,
-                   .extras = std::make_unique<OpExtras>()};
-    status = submit_and_follow(*call, session, std::move(hold), outcome);
-    if (Object* const object = session.objects().find(id); object && request.has_ticket()) {
-      object->ticket_spent = true;
-    }
-  }
-  co_await call->step;
-
-  if (status.ok()) {
+    call->step.begin();
+    co_await call->step;
     Chunker chunker(
         outcome.status.ok() ? Result<HeldTensor>(std::move(outcome.value)) : outcome.status,
         request.offset(), request.length());
-    (*endpoint)->fetches().emplace(&call->context, &chunker);
+    // A call whose write is stuck in its socket outlasts its cancellation, so its tensor goes
+    // first.
+    const Endpoint::Transfer transfer(**endpoint, [&] {
+      call->context.TryCancel();
+      chunker.abandon();
+    });
     while (const v1::Chunk* const chunk = chunker.next()) {
       const bool written = co_await call->write(*chunk);
       if (!written) break;
     }
-    (*endpoint)->fetches().erase(&call->context);
   }
   co_await call->finish(status);
+}
+
+wire::Detached tunnel(std::unique_ptr<TunnelCall> call) {
+  Frontend& frontend = call->frontend;
+  const Tunnels::Stream stream{call->stream, call->stream, [&] { call->context.TryCancel(); }};
+  const std::function<void(Descriptor)> accept = [&](Descriptor socket) {
+    serve_bulk(frontend, std::move(socket), Channel::kGrpc, call->context.peer());
+  };
+  const Status status = co_await frontend.plane.tunnels.serve(stream, accept);
+  call->stream.Finish(call->conclusion(status), call->step.begin());
+  co_await call->step;
 }
 
 class WorkerService final : public Service {
@@ -194,6 +198,7 @@ class WorkerService final : public Service {
     serve<ExecuteCall>(frontend, methods_, &Methods::RequestExecuteOp, execute_op);
     serve<StreamCall>(frontend, methods_, &Methods::RequestStream, Endpoint::serve);
     serve<FetchCall>(frontend, methods_, &Methods::RequestFetch, fetch);
+    serve<TunnelCall>(frontend, methods_, &Methods::RequestTunnel, tunnel);
   }
 
  private:

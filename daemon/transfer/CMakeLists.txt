@@ -1,2 +1,5 @@
-add_library(opchain_transfer STATIC grpc_peers.cc)
-target_link_libraries(opchain_transfer PUBLIC opchain_proto)
+add_library(opchain_staging STATIC slot_pool.cc staging.cc)
+target_link_libraries(opchain_staging PUBLIC opchain_core)
+
+add_library(opchain_transfer STATIC bulk_peers.cc carrier.cc grpc_peers.cc tunnel.cc)
+target_link_libraries(opchain_transfer PUBLIC opchain_proto opchain_runtime opchain_staging)

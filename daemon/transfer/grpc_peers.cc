@@ -51,17 +51,19 @@ class GrpcPeers::Handle final : public Download {
     transfer_->changed = nullptr;
     if (transfer_->outcome) return;
     transfer_->context.TryCancel();
-    receive_into(nullptr);
+    place(nullptr);
   }
 
   const std::optional<TensorSpec>& spec() const override { return transfer_->spec; }
   const std::optional<Status>& outcome() const override { return transfer_->outcome; }
-  void receive_into(std::byte* destination) override {
+  void receive_into(const HeldTensor& destination) override { place(destination.view.data); }
+
+ private:
+  void place(std::byte* destination) {
     transfer_->destination = destination;
     transfer_->placed.complete(true);
   }
 
- private:
   std::shared_ptr<Transfer> transfer_;
 };
 

@@ -29,7 +29,11 @@ class Staging::Transfer {
         claim_(claim),
         done_(std::move(done)) {}
 
-  void start() { update(tensor_.size() == 0 ? Status() : pool_.allocate(*staging_.copier_)); }
+  void start(std::int64_t first, std::int64_t end) {
+    opened_ = first;
+    end_ = end;
+    update(first == end ? Status() : pool_.allocate(*staging_.copier_));
+  }
 
   // Takes note of an outcome, and does all that has become possible.
   void update(Status outcome) {
@@ -147,9 +151,9 @@ class Staging::Transfer {
   }
 
   bool open_chunk() {
-    if (!status_.ok() || opened_ == tensor_.size() || chunks_.size() == kOpenChunks) return false;
+    if (!status_.ok() || opened_ == end_ || chunks_.size() == kOpenChunks) return false;
     const auto fit = static_cast<std::int64_t>(staging_.slot_bytes_ / item_size(tensor_.dtype));
-    opened_ += chunks_.emplace_back(*this, opened_, std::min(fit, tensor_.size() - opened_)).count;
+    opened_ += chunks_.emplace_back(*this, opened_, std::min(fit, end_ - opened_)).count;
     return true;
   }
 
@@ -194,7 +198,9 @@ class Staging::Transfer {
 
   // Oldest first. A deque, as the copier and the wire hold their addresses.
   std::deque<Chunk> chunks_;
-  std::int64_t opened_ = 0;  // In elements.
+  // In elements.
+  std::int64_t opened_ = 0;
+  std::int64_t end_ = 0;
   Status status_;
   bool ended_ = false;
 };
@@ -212,13 +218,15 @@ Staging::~Staging() {
   check_invariant(idle() && slots_in_use() == 0, "staging outlives its transfers");
 }
 
-void Staging::send(TensorView source, Wire& wire, std::uint64_t peer, Wire::Done done) {
-  start(Direction::kSend, std::move(source), wire, peer, std::move(done));
+void Staging::send(TensorView source, std::int64_t first, std::int64_t end, Wire& wire,
+                   std::uint64_t peer, Wire::Done done) {
+  start(Direction::kSend, std::move(source), first, end, wire, peer, std::move(done));
 }
 
 void Staging::receive(TensorView destination, Wire& wire, std::uint64_t peer, Wire::Done done) {
   check_invariant(destination.size() == 0 || destination.dense(), "a destination is dense");
-  start(Direction::kReceive, std::move(destination), wire, peer, std::move(done));
+  const std::int64_t end = destination.size();
+  start(Direction::kReceive, std::move(destination), 0, end, wire, peer, std::move(done));
 }
 
 void Staging::cancel(Wire& wire) {
@@ -227,14 +235,14 @@ void Staging::cancel(Wire& wire) {
   found->second->update(failure(ErrorCode::kCancelled, "the transfer was cancelled"));
 }
 
-void Staging::start(Direction direction, TensorView tensor, Wire& wire, std::uint64_t peer,
-                    Wire::Done done) {
+void Staging::start(Direction direction, TensorView tensor, std::int64_t first, std::int64_t end,
+                    Wire& wire, std::uint64_t peer, Wire::Done done) {
   check_invariant(item_size(tensor.dtype) <= slot_bytes_, "an element fits a staging slot");
   std::unique_ptr<Transfer>& transfer = transfers_[&wire];
   check_invariant(transfer == nullptr, "a wire carries one transfer at a time");
   transfer = std::make_unique<Transfer>(*this, direction, std::move(tensor), wire,
                                         SlotPool::Claim{peer, next_order_++}, std::move(done));
-  transfer->start();
+  transfer->start(first, end);
 }
 
 }  // namespace opchain::daemon

@@ -42,8 +42,12 @@ class Staging {
   // The first failure severs the wire and is what `done` gets. An empty tensor uses no slot and
   // makes no call on the wire.
 
-  // Any strides. The wire gets the elements in row-major order.
-  void send(TensorView source, Wire& wire, std::uint64_t peer, Wire::Done done);
+  // Any strides. The wire gets the elements from `first` to `end`, or all, in row-major order.
+  void send(TensorView source, std::int64_t first, std::int64_t end, Wire& wire, std::uint64_t peer,
+            Wire::Done done);
+  void send(const TensorView& source, Wire& wire, std::uint64_t peer, Wire::Done done) {
+    send(source, 0, source.size(), wire, peer, std::move(done));
+  }
   // Dense. Bool bytes are normalised before they reach the device.
   void receive(TensorView destination, Wire& wire, std::uint64_t peer, Wire::Done done);
 
@@ -59,8 +63,8 @@ class Staging {
   class Transfer;
   enum class Direction : bool { kSend, kReceive };
 
-  void start(Direction direction, TensorView tensor, Wire& wire, std::uint64_t peer,
-             Wire::Done done);
+  void start(Direction direction, TensorView tensor, std::int64_t first, std::int64_t end,
+             Wire& wire, std::uint64_t peer, Wire::Done done);
 
   Loop& loop_;
   std::unique_ptr<Copier> copier_;

@@ -1,4 +1,5 @@
-add_library(opchain_delayed_device STATIC ../support/delayed_device.cc)
+add_library(opchain_delayed_device STATIC ../support/delayed_copier.cc
+                                          ../support/delayed_device.cc)
 target_link_libraries(opchain_delayed_device PUBLIC opchain_ops)
 
 opchain_test(

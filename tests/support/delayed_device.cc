@@ -8,6 +8,8 @@
 #include <random>
 #include <thread>
 
+#include "tests/support/delayed_copier.h"
+
 namespace opchain::testing {
 namespace {
 
@@ -93,6 +95,7 @@ class DelayedDevice final : public Device {
   std::unique_ptr<Stream> make_stream() override {
     return std::make_unique<DelayedStream>(inner_->make_stream(), delayer_);
   }
+  std::unique_ptr<daemon::Copier> make_copier() override { return make_delayed_copier(); }
 
  private:
   std::unique_ptr<Device> inner_;

@@ -17,6 +17,7 @@
 #include <opchain/function.h>
 #include <opchain/future.h>
 #include <opchain/gradient.h>
+#include <opchain/group.h>
 #include <opchain/ops.h>
 #include <opchain/scalar.h>
 #include <opchain/scope.h>

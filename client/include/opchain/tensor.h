@@ -24,6 +24,12 @@ struct Receiver {
   virtual void begin(DType dtype, std::span<const std::int64_t> shape) = 0;
   // Whole elements, in order.
   virtual void append(std::span<const std::byte> bytes) = 0;
+
+  // After begin(), in place of append(): where all may be put, or who may be given them as they
+  // lie.
+  using Adopter = std::function<void(std::shared_ptr<const std::byte>)>;
+  virtual std::byte* destination() { return nullptr; }
+  virtual Adopter adopter() { return nullptr; }
 };
 
 void require_dtype(DType actual, DType wanted);
@@ -61,6 +67,14 @@ struct HostTensor {
   DType dtype = DType::kFloat64;
   Shape shape;
   std::shared_ptr<std::byte> data;
+};
+
+// The same, perhaps in the memory of a worker on this host. They then count against the session's
+// quota until `data` is dropped, and stay readable whatever becomes of the worker.
+struct HostView {
+  DType dtype = DType::kFloat64;
+  Shape shape;
+  std::shared_ptr<const std::byte> data;
 };
 
 // The array may not have been computed yet, and may turn out to be a failure. It is freed when its
@@ -106,6 +120,8 @@ class Tensor {
   Future<void> fetch_into(DType dtype, std::span<std::byte> out) const;
   // The same in whatever dtype the tensor has.
   Future<HostTensor> fetch() const;
+  // The same without a copy, where that can be had.
+  Future<HostView> fetch_view() const;
   // Waits for the only element.
   template <Element T>
   T item() const {

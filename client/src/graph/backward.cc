@@ -20,7 +20,7 @@ class Pass {
     for (std::size_t n = 0; n < wanted.size(); ++n) active_[graph.parameters[n]] = wanted[n];
     for (const GraphNode& node : graph.nodes) {
       const bool stops = node.kind == NodeKind::kIdentity && !node.gradient.has_value();
-      if (stops || !any_active(node.inputs)) continue;
+      if (stops || !carries_gradient(node)) continue;
       for (const ValueId output : node.outputs) active_[output] = is_real(graph.values[output]);
     }
   }
@@ -33,6 +33,7 @@ class Pass {
   }
 
   void go_through(const GraphNode& node) {
+    if (node.kind == NodeKind::kCollective) return through_collective(node);
     const auto reached = [&](ValueId output) { return static_cast<bool>(totals_[output]); };
     if (std::ranges::none_of(node.outputs, reached)) return;
     if (node.kind == NodeKind::kTensorOp) return through_tensor_op(node);
@@ -50,6 +51,28 @@ class Pass {
  private:
   bool any_active(std::span<const ValueId> ids) const {
     return std::ranges::any_of(ids, [&](ValueId id) -> bool { return active_[id]; });
+  }
+
+  // One rank can't see what the others differentiate. Where they have different roles, the dtype
+  // must decide.
+  bool carries_gradient(const GraphNode& node) const {
+    if (node.kind != NodeKind::kCollective || !has_root(*find_collective(node.name))) {
+      return any_active(node.inputs);
+    }
+    return is_real(graph_.values[node.inputs.empty() ? node.outputs[0] : node.inputs[0]]);
+  }
+
+  void through_collective(const GraphNode& node) {
+    if (!carries_gradient(node)) return;
+    Tensors cotangents;
+    for (const ValueId id : node.outputs) {
+      const DType dtype = working_dtype(graph_.values[id].dtype);
+      cotangents.push_back(totals_[id] || !active_[id] ? totals_[id]
+                                                       : zeros_like(values_[id], dtype));
+    }
+    const Tensors shares = collective_shares(node, pick(values_, node.inputs),
+                                             pick(values_, node.outputs), cotangents);
+    for (std::size_t n = 0; n < node.inputs.size(); ++n) add(node.inputs[n], shares[n]);
   }
 
   void through_tensor_op(const GraphNode& node) {
@@ -76,9 +99,12 @@ class Pass {
 
   // The branch that was taken runs again, and then backwards.
   void through_cond(const GraphNode& node) {
-    if (std::ranges::any_of(node.bodies, &Graph::has_effects)) {
-      throw invalid("grad: a cond with side effects has no gradient").error();
-    }
+    const auto refuse_effect = [](const GraphNode& inner) {
+      if (inner.kind == NodeKind::kEffect || inner.kind == NodeKind::kCollective) {
+        throw invalid("grad: a cond with side effects or collectives has no gradient").error();
+      }
+    };
+    for (const auto& body : node.bodies) body->for_each_node(refuse_effect);
     const auto ids = std::span(node.inputs).subspan(1);
     std::vector<bool> wanted;
     for (const ValueId id : ids) wanted.push_back(active_[id]);

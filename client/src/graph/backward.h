@@ -45,6 +45,11 @@ using Rule = Tensor (*)(const Site&);
 Rule find_pointwise_rule(std::string_view op);
 Rule find_structural_rule(std::string_view op);
 
+// For a collective that every rank goes back through, whatever it has been reached by. `cotangents`
+// are in the working dtypes, and empty for an output that is no float. Gives each input's share.
+Tensors collective_shares(const GraphNode& node, const Tensors& inputs, const Tensors& outputs,
+                          const Tensors& cotangents);
+
 // Sums away the axes along which `shape` was broadcast.
 Tensor summed_to(const Tensor& x, const Dims& shape);
 

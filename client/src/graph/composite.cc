@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "client/src/apply.h"
-#include "client/src/issue.h"
+#include "client/src/group/group_state.h"
 #include "core/limits.h"
 #include "core/ops/promotion.h"
 
@@ -47,6 +47,7 @@ Composite define(Trace& trace, const Tensors& results) {
   check_limits(*composite.graph);
   composite.refused = std::make_shared<std::atomic<bool>>();
   composite.size = composite.graph->size();
+  composite.turns = turns_of(*composite.graph);
   std::shared_ptr<TensorState> handle = Access::new_state(trace.device());
   handle->describe({DType::kUInt8, {0}});
   TensorState* const output = handle.get();
@@ -71,7 +72,8 @@ Tensors call(const Composite& composite, std::span<const Operand> arguments) {
   Tensors results = apply_many({.name = "call",
                                 .shown_name = graph.name,
                                 .outputs = graph.results.size(),
-                                .guarded = composite.has_effects},
+                                .guarded = composite.has_effects,
+                                .turns = composite.turns},
                                operands);
   for (std::size_t n = 0; n < results.size(); ++n) {
     Access::state(results[n])->describe(graph.values[graph.results[n]]);

@@ -4,7 +4,7 @@
 #include <absl/container/flat_hash_map.h>
 #include <opchain/function.h>
 
-#include "client/src/tensor_state.h"
+#include "client/src/issue.h"
 #include "core/graph/graph.h"
 
 namespace opchain::detail {
@@ -22,6 +22,8 @@ struct Composite {
   // Set if that has failed, so that a cache can try again.
   std::shared_ptr<std::atomic<bool>> refused = {};
   std::size_t size = 0;
+  // One for each group that the graph takes part in, and keeps.
+  std::vector<Issue::Turn> turns = {};
 };
 
 // It is the thread's current trace for as long as it exists. Traces nest, and an inner one captures

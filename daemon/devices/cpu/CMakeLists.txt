@@ -34,7 +34,7 @@ add_library(
   thread_pool.cc)
 target_include_directories(opchain_cpu SYSTEM PRIVATE ${OPENBLAS_SERIAL_INCLUDE}/openblas-serial)
 target_link_libraries(opchain_cpu PUBLIC opchain_ops opchain_compiler
-                      PRIVATE PkgConfig::highway ${DNNL_LIBRARY} gomp ${OPENBLAS_SERIAL_LIBRARY})
+                      PRIVATE opchain_system PkgConfig::highway ${DNNL_LIBRARY} gomp ${OPENBLAS_SERIAL_LIBRARY})
 target_link_options(opchain_cpu INTERFACE LINKER:--wrap=blas_memory_alloc,--wrap=blas_memory_free)
 # Vectorises their plain loops.
 set_source_files_properties(blas.cc scan.cc scatter.cc sort.cc PROPERTIES COMPILE_OPTIONS -O3)

@@ -1,24 +1,10 @@
 #include "daemon/devices/cpu/arena.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
+
+#include "core/system/shared_file.h"
 
 namespace opchain::daemon {
-namespace {
-
-// Sealed, so that no process that maps it can shrink it under another and cause a SIGBUS.
-Descriptor make_shared_file(std::size_t bytes) {
-  // Growing a file past this limit would raise SIGXFSZ.
-  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) != 0 || bytes > limit.rlim_cur) return {};
-  Descriptor file(memfd_create("opchain", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-  const bool sealed =
-      file && ftruncate(file.get(), static_cast<off_t>(bytes)) == 0 &&
-      fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0;
-  return sealed ? std::move(file) : Descriptor();
-}
-
-}  // namespace
 
 std::unique_ptr<Arena> Arena::map(std::size_t bytes, Backing backing) {
   // The slack gives the alignment, and a gap on at least one side. Asking for writable memory, even

@@ -116,6 +116,7 @@ bool Execution::begin(PlanStep& step) {
 }
 
 bool Execution::begin_op(PlanStep& step) {
+  if (step.kind == Kind::kCollective) return true;
   for (const Slot* input : step.reads) {
     if (input->error.ok()) [[likely]] {
       continue;
@@ -157,12 +158,16 @@ void Execution::find_storage(Slot& output) {
 }
 
 void Execution::complete(const Status& status) {
-  const PlanStep& step = *std::exchange(current_, nullptr);
+  const PlanStep& step = *current_;
   if (step.fallbacks > 0) op_.session.worker().counters().fused_ops += step.fallbacks;
-  if (!status.ok() && !op_.stopped()) {
-    fail(step, step.node == nullptr ? blame(op_, status) : blame(op_, status, culprit_of(step)));
-  }
+  if (!status.ok() && !op_.stopped()) fail(step, blame_step(status));
+  current_ = nullptr;
   leave(step);
+}
+
+Status Execution::blame_step(const Status& cause) const {
+  if (current_->node == nullptr || cause.details().id != 0) return blame(op_, cause);
+  return blame(op_, cause, culprit_of(*current_));
 }
 
 void Execution::leave(const PlanStep& step) {
@@ -184,6 +189,10 @@ void Execution::fail(const PlanStep& step, const Status& error) {
     output->error = error;
   }
   failures_ += !skipped;
+  report(error);
+}
+
+void Execution::report(const Status& error) {
   if (reported_.insert(error.details().id).second) op_.session.report(op_, error);
   status_ = error;
 }

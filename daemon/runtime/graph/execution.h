@@ -21,12 +21,16 @@ class Execution {
   // lets go of them, so that those it has released can be written over.
   Status start(std::span<const Ref<Object>> arguments);
 
-  // Goes on to a step that needs the device, the disk or memory. Its inputs are sound, and the
-  // outputs that could reuse storage have it. Null at the end, and when other work should have a
-  // turn.
+  // Goes on to a step that needs the device, the disk, memory or other ranks. Its inputs are sound,
+  // unless it is a collective, and the outputs that could reuse storage have it. Null at the end,
+  // and when other work should have a turn.
   PlanStep* advance();
   // For that step.
   void complete(const Status& status);
+  // `cause` as a failure of that step.
+  Status blame_step(const Status& cause) const;
+  // A failure that spoils no value.
+  void report(const Status& error);
   bool ended() const { return next_ == plan_->steps.size(); }
 
   const std::atomic<bool>& abandoned() const { return plan_->abandoned; }

@@ -125,6 +125,8 @@ class Planner {
       case NodeKind::kEffect:
         steps_.add({Kind::kEffect, first.node, first.graph, first.inputs});
         return;
+      case NodeKind::kCollective:
+        return steps_.add_collective(first);
       case NodeKind::kIdentity:
         check_invariant(false, "identities stay in the client");
     }

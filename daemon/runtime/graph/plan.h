@@ -48,7 +48,8 @@ struct PlanStep {
     kView,     // The output starts `offset` bytes into the input.
     kCustom,   // Its last output is the scratch memory.
     kEffect,
-    kBranch,  // Goes on if its input is true, else to `target`; or to `exit` if it has failed.
+    kCollective,  // The other ranks hear of such a failure.
+    kBranch,      // Goes on if its input is true, else to `target`; or to `exit` if it has failed.
 
     kMove,    // Each input to the output at the same position.
     kJump,    // To `target`.
@@ -82,6 +83,7 @@ struct PlanStep {
   TensorView* window = nullptr;
   std::int64_t offset = 0;
   const CustomOp* custom = nullptr;
+  const Agreement* agreement = nullptr;
   std::size_t target = 0;
   std::size_t exit = 0;
   // For the top of a loop: how many failures the call had had there.
@@ -103,6 +105,7 @@ struct Plan {
   std::deque<Slot> slots;
   std::deque<Views> operands;
   std::deque<Attributes> attributes;
+  std::deque<Agreement> agreements;
 };
 
 // `arguments` have the specs of the graph's parameters, and a null one is a scalar. The plan refers

@@ -174,6 +174,25 @@ void StepBuilder::add_custom(const Placed& placed, const CustomOp& op) {
   step.custom = &op;
 }
 
+void StepBuilder::add_collective(const Placed& placed) {
+  const Views views = views_of(placed.inputs);
+  const std::vector<const TensorSpec*> specs(views.begin(), views.end());
+  Agreement& call = plan_.agreements.emplace_back();
+  FewSpecs outputs;
+  const GraphNode& node = *placed.node;
+  check_invariant(infer(*find_collective(node.name), node.attributes, specs, call, outputs).ok(),
+                  "a graph has been checked");
+  Slots inputs = placed.inputs;
+  Slots temporaries;
+  for (Slot*& input : inputs) {
+    if (input->view.dense()) continue;
+    Slot* const dense = temporaries.emplace_back(add_dense_slot(input->view));
+    add_copy(placed, std::exchange(input, dense), dense);
+  }
+  add({Kind::kCollective, &node, placed.graph, inputs, placed.outputs, temporaries}).agreement =
+      &call;
+}
+
 Attributes* StepBuilder::add_scalar(Slot* output) {
   const DType dtype = output->view.dtype;
   Attributes& attributes =

@@ -2,6 +2,7 @@
 #include <functional>
 
 #include "core/ops/promotion.h"
+#include "daemon/runtime/graph/collectives.h"
 #include "daemon/runtime/graph/execution.h"
 #include "daemon/runtime/ops/launch.h"
 #include "daemon/runtime/ops/session_ops.h"
@@ -106,6 +107,7 @@ Activity call(Op& op, Ref<Function> function) {
 
   Execution execution(op, std::move(function));
   if (Status status = execution.start(arguments); !status.ok()) co_return status;
+  Collectives collectives(op, execution);
   while (!execution.ended() && !op.stopped()) {
     PlanStep* const step = execution.advance();
     if (step == nullptr) {
@@ -122,7 +124,11 @@ Activity call(Op& op, Ref<Function> function) {
       if (storage.ok()) output->hold(std::move(*storage));
       status = storage.status();
     }
-    if (!status.ok()) {
+    if (step->kind == PlanStep::Kind::kCollective) {
+      collectives.begin(*step, status);
+      while (Exchange* const exchange = collectives.awaited()) co_await attend(op, *exchange);
+      status = collectives.end();
+    } else if (!status.ok()) {
       // It can't run.
     } else if (step->kind == PlanStep::Kind::kCustom) {
       const Task task{
@@ -142,10 +148,20 @@ Activity call(Op& op, Ref<Function> function) {
     }
     execution.complete(status);
   }
+  collectives.finish();
+  while (Exchange* const exchange = collectives.awaited()) co_await attend(op, *exchange);
   co_return execution.status();
 }
 
 }  // namespace
+
+Status make_handle(Op& op) {
+  Ref<Storage> nothing = Reservation::now(op, 0);
+  if (nothing == nullptr) return op.session.account(op.device).shortage(0);
+  op.outputs[0]->describe({DType::kUInt8, {0}});
+  op.outputs[0]->place(std::move(nothing));
+  return {};
+}
 
 Activity run_define(Op& op) {
   if (op.extras == nullptr || op.extras->graph == nullptr) return invalid("it needs a graph");
@@ -156,13 +172,8 @@ Activity run_define(Op& op) {
   for (const ValueId result : graph.results) {
     op.extras->outcome.specs.push_back(graph.values[result].info());
   }
-  // To every other op it is an empty tensor.
-  Object& output = *op.outputs[0];
-  Ref<Storage> nothing = Reservation::now(op, 0);
-  if (nothing == nullptr) return op.session.account(op.device).shortage(0);
-  output.describe({DType::kUInt8, {0}});
-  output.place(std::move(nothing));
-  output.function = std::move(*function);
+  OPCHAIN_RETURN_IF_FAILED(make_handle(op));
+  op.outputs[0]->function = std::move(*function);
   return Status();
 }
 

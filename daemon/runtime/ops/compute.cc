@@ -11,11 +11,6 @@ namespace {
 
 const Attributes kNoAttributes;
 
-// Converts `input` into `output`, which may have any strides. It refers to the pointer itself.
-Call conversion(const Op& op, const TensorView* const& input, const TensorView& output) {
-  return {*find_op("astype"), kNoAttributes, {&input, 1}, output, output.dtype, op.abandoned};
-}
-
 bool take_over(Op& op, const Ref<Object>& input, std::size_t references) {
   Object& output = *op.outputs[0];
   if (!can_overwrite(op, *input, references, output.value.view)) return false;

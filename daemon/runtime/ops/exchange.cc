@@ -26,7 +26,7 @@ bool given_up(const Op& upload) {
 
 // An append behind an op that waits for an input doesn't count: that may be waiting for the upload.
 bool may_go_on(const Op& upload) {
-  return upload.session.interrupted() ||
+  return upload.session.interrupted() || upload.extras->filling ||
          (has_queued_append(upload) && upload.chain->queue.front().wait != Wait::kInput);
 }
 
@@ -34,6 +34,7 @@ bool may_go_on(const Op& upload) {
 Status receive(Op& upload, const std::string& data) {
   const TensorView& view = upload.outputs[0]->value.view;
   std::size_t& received = upload.extras->received_bytes;
+  if (upload.extras->filling) return invalid("its data is coming over a bulk connection");
   if (data.size() > view.bytes() - received) {
     return invalid("{} has {} bytes, and {} were sent", to_string(view), view.bytes(),
                    received + data.size());
@@ -43,6 +44,21 @@ Status receive(Op& upload, const std::string& data) {
   if (view.dtype == DType::kBool) normalize_bools({view.data + received, data.size()});
   received += data.size();
   return {};
+}
+
+// Null unless that object is an upload which has its storage and lacks data.
+Op* find_upload(Chain& chain, Id id) {
+  const auto found = std::ranges::find_if(chain.posted, [&](const Op& op) {
+    return op.type->run == run_upload && op.outputs[0]->id == id;
+  });
+  return found == chain.posted.end() ? nullptr : &*found;
+}
+
+Op* find_upload(Session& session, Id id) {
+  for (Chain& chain : session.chains()) {
+    if (Op* const upload = find_upload(chain, id)) return upload;
+  }
+  return nullptr;
 }
 
 }  // namespace
@@ -61,7 +77,11 @@ Activity run_upload(Op& op) {
   const auto over = [&] {
     return extras.received_bytes == spec.bytes() || !extras.defect.ok() || op.stopped();
   };
-  if (!over()) op.chain->post(op);
+  if (!over()) {
+    op.chain->post(op);
+    // A fill may be waiting for the storage.
+    wake_all(op.outputs[0]->waiters);
+  }
 
   Loop& loop = op.session.worker().loop();
   while (!over()) {
@@ -81,16 +101,41 @@ Activity run_upload(Op& op) {
 
 Activity run_append(Op& op) {
   const Ref<Object>& target = op.inputs[0];
-  for (Op& upload : op.chain->posted) {
-    if (upload.type->run != run_upload || upload.outputs[0] != target) continue;
-    Status& defect = upload.extras->defect;
-    if (defect.ok()) defect = receive(upload, op.ensure_extras().data);
+  if (Op* const upload = find_upload(*op.chain, target->id)) {
+    Status& defect = upload->extras->defect;
+    if (defect.ok()) defect = receive(*upload, op.ensure_extras().data);
     if (!defect.ok()) defect = blame(op, defect);
-    upload.wake();
+    upload->wake();
     co_return defect;
   }
   if (!target->error.ok()) co_return target->error;
   co_return invalid("object {} is not an unfinished upload of this chain", target->id);
+}
+
+Activity run_fill(Op& op) {
+  if (op.credited) co_return invalid("it stands for a PUT, and can't be sent");
+  Object& target = *op.inputs[0];
+  while (target.value.storage == nullptr && !target.resolved() && !op.stopped()) {
+    if (!op.is_linked()) target.waiters.push_back(op);
+    co_await op.until(Wait::kInput, [&] { return !op.is_linked(); });
+  }
+  if (!target.error.ok() || op.stopped()) co_return target.error;
+  Op* const upload = find_upload(op.session, target.id);
+  if (upload == nullptr || upload->extras->received_bytes > 0 ||
+      std::exchange(upload->extras->filling, true)) {
+    co_return invalid("object {} is not an upload that has had no data", target.id);
+  }
+  op.extras->outcome.value = target.value;
+  co_return Status();
+}
+
+void end_fill(Session& session, Id id, bool is_whole) {
+  Op* const upload = find_upload(session, id);
+  if (upload == nullptr) return;
+  // The client sends it again under another id, so this is no failure to report.
+  if (!is_whole) upload->extras->defect = failure(ErrorCode::kCancelled, "its connection broke");
+  if (is_whole) upload->extras->received_bytes = upload->outputs[0]->value.view.bytes();
+  upload->wake();
 }
 
 Activity run_fetch(Op& op) {
@@ -142,7 +187,7 @@ Activity run_import(Op& op) {
     Result<Ref<Storage>> storage = co_await Reservation(op, download->spec()->bytes());
     if (!storage.ok()) co_return storage.status();
     op.outputs[0]->place(std::move(*storage));
-    download->receive_into(op.outputs[0]->value.view.data);
+    download->receive_into(op.outputs[0]->value);
     co_await op.until(Wait::kPeer, over);
   }
   co_return download->outcome().value_or(Status());

@@ -1,9 +1,16 @@
 // Hands work to an op's device, on its chain's stream.
 #pragma once
 
+#include "daemon/runtime/ops/placement.h"
 #include "daemon/runtime/worker.h"
 
 namespace opchain::daemon {
+
+// Converts `input` into `output`, which may have any strides. It refers to the pointer itself.
+inline Call conversion(const Op& op, const TensorView* const& input, const TensorView& output) {
+  static const Attributes kNone;
+  return {*find_op("astype"), kNone, {&input, 1}, output, output.dtype, op.abandoned};
+}
 
 // `co_await Launch(op, work)` runs a Call, a Fused or a Task, and gives its Status.
 class Launch final : public Condition {

@@ -9,6 +9,8 @@ namespace opchain::daemon {
 Activity run_define(Op& op);
 Activity run_call(Op& op);
 Activity run_custom(Op& op);
+// Makes the op's output the empty tensor that a function or a group is to every other op.
+Status make_handle(Op& op);
 
 // compute.cc
 Activity run_tensor_op(Op& op);
@@ -20,6 +22,15 @@ Activity run_fetch(Op& op);
 Activity run_describe(Op& op);
 Activity run_export(Op& op);
 Activity run_import(Op& op);
+// Waits until an upload has its storage, and hands that out to be filled. end_fill() must follow.
+Activity run_fill(Op& op);
+void end_fill(Session& session, Id id, bool is_whole);
+
+// groups.cc
+Activity run_create_group(Op& op);
+Activity run_join_group(Op& op);
+Activity run_report_group(Op& op);
+Activity run_collective(Op& op);
 
 // storage.cc
 Activity run_publish(Op& op);

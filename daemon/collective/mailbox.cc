@@ -1,0 +1,209 @@
+#include "daemon/collective/mailbox.h"
+
+#include <cstring>
+
+#include "daemon/collective/member.h"
+
+namespace opchain::daemon {
+namespace {
+
+constexpr std::size_t kEntryBytes = 128;
+// Past so many open messages, data stays with its sender until it is wanted.
+constexpr std::size_t kMaxEagerMessages = 64;
+constexpr std::size_t kMaxStoppedScopes = 1024;
+
+bool takes_from(const Meeting& recv, std::uint32_t source) {
+  return recv.own.call.root == Part::kAnyRank || std::cmp_equal(recv.own.call.root, source);
+}
+
+}  // namespace
+
+Key Mailbox::next_key() {
+  return {(std::uint64_t{1} << 63) | (std::uint64_t{member_.rank()} << 52) | ++keys_made_};
+}
+
+Frame Mailbox::frame_of(Frame::Type type, Key key, const Contribution& own) const {
+  Frame frame = frame_for(type, key, own.tag);
+  frame.extra = own.scope;
+  return frame;
+}
+
+std::unique_ptr<Meeting> Mailbox::start(Contribution contribution, Waiter& waiter) {
+  // A recv takes its send's key when it is matched. Until then this one names its failure.
+  contribution.key = next_key();
+  Matcher& matcher = *this;
+  auto meeting = std::make_unique<Meeting>(member_, matcher, std::move(contribution), waiter);
+  meeting->own.call.kind == Collective::kSend ? offer(*meeting) : look_for_letter(*meeting);
+  if (const Status status = obstacle(*meeting); !status.ok()) meeting->end(status);
+  return meeting;
+}
+
+void Mailbox::offer(Meeting& send) {
+  const Contribution& own = send.own;
+  const auto target = static_cast<std::uint32_t>(own.call.root);
+  Frame frame = frame_of(Frame::Type::kOffer, own.key, own);
+  std::string body = signature_of(own.call);
+  if (BuiltinEngine::is_small(own.call) && open_.size() < kMaxEagerMessages) {
+    frame.flags = Frame::kWithData;
+    BuiltinEngine::pack(own.inputs, body);
+  } else {
+    send.prepare(member_.builtin());
+  }
+  open_.emplace(own.key, Open{&send, {target, frame, {}}});
+  member_.mesh().send(target, frame, {body});
+}
+
+void Mailbox::decline_send(const Contribution& send, const Status& error) {
+  Frame frame = frame_of(Frame::Type::kFail, next_key(), send);
+  frame.flags = Frame::kUnoffered;
+  member_.mesh().send(send.call.root, frame, {encode_error(error)});
+}
+
+void Mailbox::look_for_letter(Meeting& recv) {
+  const auto [first, end] = letters_.equal_range(recv.own.tag);
+  const auto found = std::find_if(
+      first, end, [&](const auto& each) { return takes_from(recv, each.second.source); });
+  if (found == end) {
+    unmatched_.emplace(recv.own.tag, &recv);
+    return;
+  }
+  early_bytes_ -= kEntryBytes + found->second.body.size();
+  match(recv, std::move(letters_.extract(found).mapped()));
+}
+
+void Mailbox::deliver(Letter letter) {
+  if (std::ranges::count(stopped_scopes_, letter.frame.extra) > 0) return;
+  const auto tag = static_cast<std::int64_t>(letter.frame.value);
+  const auto [first, end] = unmatched_.equal_range(tag);
+  const auto found = std::find_if(
+      first, end, [&](const auto& each) { return takes_from(*each.second, letter.source); });
+  if (found != end) return match(*unmatched_.extract(found).mapped(), std::move(letter));
+  early_bytes_ += kEntryBytes + letter.body.size();
+  letters_.emplace(tag, std::move(letter));
+}
+
+void Mailbox::match(Meeting& recv, Letter letter) {
+  if (letter.frame.type == Frame::Type::kFail) return recv.end(decode_error(letter.body));
+  std::string_view body = letter.body;
+  const std::optional<Agreement> sent = read_signature(body, member_.ranks());
+  const std::uint32_t source = letter.source;
+  const Key key = letter.frame.key();
+  letter.body.erase(0, letter.body.size() - body.size());
+  if (!sent || sent->wholes.size() != 1 ||
+      !open_.emplace(key, Open{&recv, std::move(letter)}).second) {
+    return recv.end(wire::broken(member_.name(source) + " made a bad offer"));
+  }
+  Agreement& call = recv.own.call;
+  recv.own.key = key;
+  call.root = static_cast<std::int32_t>(source);
+  if (call.wholes.empty()) {
+    call.wholes = sent->wholes;
+    return recv.make_offer({call.wholes[0], source});
+  }
+  if (call.wholes == sent->wholes) return placed(recv);
+  recv.end(invalid("{} sent {}", member_.name(source), to_string(sent->wholes[0])));
+}
+
+void Mailbox::placed(Meeting& recv) {
+  const Contribution& own = recv.own;
+  const Letter& letter = open_.at(own.key).letter;
+  if (const std::int64_t source = letter.source; own.outputs.size() > 1) {
+    std::memcpy(own.outputs[1].data, &source, sizeof source);
+  }
+  const bool has_data = (letter.frame.flags & Frame::kWithData) != 0;
+  if (!has_data) recv.prepare(member_.builtin());
+  member_.mesh().send(letter.source, frame_for(Frame::Type::kCall, own.key));
+  recv.agree();
+  if (!has_data) return;
+  absl::InlinedVector<std::string_view, 8> packed(member_.ranks());
+  packed[letter.source] = letter.body;
+  recv.end(member_.builtin().combine(own.call, packed, own.outputs));
+}
+
+void Mailbox::take(std::uint32_t from, const Frame& frame, std::string_view body) {
+  if (frame.type == Frame::Type::kOffer || (frame.flags & Frame::kUnoffered) != 0) {
+    return deliver({from, frame, std::string(body)});
+  }
+  const auto found = open_.find(frame.key());
+  if (found == open_.end() || found->second.letter.source != from) {
+    if (frame.type == Frame::Type::kFail) withdraw(from, frame, body);
+    return;
+  }
+  Meeting& meeting = *found->second.meeting;
+  if (frame.type == Frame::Type::kFail) return meeting.end(decode_error(body));
+  if (meeting.own.call.kind != Collective::kSend || meeting.agreed()) return;
+  const bool has_arrived = (found->second.letter.frame.flags & Frame::kWithData) != 0;
+  meeting.agree();
+  if (has_arrived) meeting.end({});
+}
+
+// The send's failure takes its offer's place in the order.
+void Mailbox::withdraw(std::uint32_t from, const Frame& frame, std::string_view body) {
+  const auto [first, end] = letters_.equal_range(static_cast<std::int64_t>(frame.value));
+  for (auto each = first; each != end; ++each) {
+    Letter& letter = each->second;
+    if (letter.source != from || letter.frame.key() != frame.key()) continue;
+    early_bytes_ += body.size() - letter.body.size();
+    letter = {from, frame, std::string(body)};
+    return;
+  }
+}
+
+void Mailbox::forget_scope(std::uint64_t scope) {
+  if (!stopped_scopes_.empty() && stopped_scopes_.back() == scope) return;
+  if (stopped_scopes_.size() == kMaxStoppedScopes) stopped_scopes_.pop_front();
+  stopped_scopes_.push_back(scope);
+  std::erase_if(letters_, [&](const auto& each) {
+    if (each.second.frame.extra != scope) return false;
+    early_bytes_ -= kEntryBytes + each.second.body.size();
+    return true;
+  });
+}
+
+void Mailbox::dismiss(Meeting& meeting) {
+  const Contribution& own = meeting.own;
+  if (const auto found = open_.find(own.key);
+      found != open_.end() && found->second.meeting == &meeting) {
+    if (const Status& outcome = *meeting.outcome(); !outcome.ok()) {
+      member_.mesh().send(found->second.letter.source, frame_of(Frame::Type::kFail, own.key, own),
+                          {encode_error(outcome)});
+    }
+    open_.erase(found);
+    return;
+  }
+  const auto [first, end] = unmatched_.equal_range(own.tag);
+  const auto found =
+      std::find_if(first, end, [&](const auto& each) { return each.second == &meeting; });
+  if (found != end) unmatched_.erase(found);
+}
+
+Status Mailbox::obstacle(const Meeting& meeting) const {
+  OPCHAIN_RETURN_IF_FAILED(member_.health());
+  const std::vector<std::uint32_t>& departed = member_.departed();
+  if (meeting.agreed() || meeting.offer()) return {};
+  if (const std::int32_t other = meeting.own.call.root; other != Part::kAnyRank) {
+    return std::ranges::count(departed, other) > 0 ? member_.departure(other) : Status();
+  }
+  if (departed.size() + 1 < member_.ranks()) return {};
+  return departed.empty() ? invalid("the group has no other rank")
+                          : member_.departure(departed.back());
+}
+
+void Mailbox::review_all() {
+  std::vector<Meeting*> meetings;
+  meetings.reserve(open_.size() + unmatched_.size());
+  for (const auto& [key, open] : open_) meetings.push_back(open.meeting);
+  for (const auto& [tag, meeting] : unmatched_) meetings.push_back(meeting);
+  for (Meeting* const meeting : meetings) {
+    if (const Status status = obstacle(*meeting); !status.ok()) meeting->end(status);
+  }
+}
+
+std::string Mailbox::awaited_by(const Meeting& meeting) const {
+  const Contribution& own = meeting.own;
+  if (own.call.root == Part::kAnyRank) return fmt::format("no rank sent tag {}", own.tag);
+  return fmt::format("{} did not {} tag {}", member_.name(own.call.root),
+                     own.call.kind == Collective::kSend ? "receive" : "send", own.tag);
+}
+
+}  // namespace opchain::daemon

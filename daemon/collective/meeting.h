@@ -1,0 +1,60 @@
+// One collective, send or recv on one rank, from its start to its outcome.
+#pragma once
+
+#include "daemon/collective/engine.h"
+
+namespace opchain::daemon {
+
+class Meeting;
+class Member;
+
+// Finds a meeting the other ranks' side of it.
+class Matcher {
+ public:
+  // The meeting has an outcome. If that is a failure, whoever expects this rank must hear of it.
+  virtual void dismiss(Meeting& meeting) = 0;
+  // For the deadline's message: what it still lacks, before it has been agreed.
+  virtual std::string awaited_by(const Meeting& meeting) const = 0;
+  // A recv has been given its output.
+  virtual void placed(Meeting& /*meeting*/) {}
+
+ protected:
+  ~Matcher() = default;
+};
+
+class Meeting final : public Exchange {
+ public:
+  Meeting(Member& member, Matcher& matcher, Contribution own, Waiter& waiter);
+
+  bool agreed() const override { return agreed_.has_value(); }
+  const std::optional<Status>& outcome() const override { return outcome_; }
+  // An error without an id becomes this call's.
+  void fail(const Status& error) override { end(error); }
+  const std::optional<Offer>& offer() const override { return offer_; }
+  void receive_into(HeldBytes output) override;
+
+  void make_offer(Offer offer);
+  // Before any other rank can have agreed, as its pieces may come at once.
+  void prepare(Engine& engine);
+  // Starts what has been prepared. Without that, end() must follow.
+  void agree();
+  void end(const Status& status);
+
+  Contribution own;
+
+ private:
+  Status as_own(const Status& cause) const;
+
+  Member& member_;
+  Matcher& matcher_;
+  Waiter& waiter_;
+  const Time started_;
+  std::optional<Time> agreed_;
+  std::optional<Status> outcome_;
+  std::optional<Offer> offer_;
+  const Engine* engine_;
+  std::unique_ptr<Run> run_;
+  Timer deadline_;
+};
+
+}  // namespace opchain::daemon

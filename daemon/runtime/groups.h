@@ -1,0 +1,102 @@
+// How the runtime takes part in collectives. Everything here runs on the loop's thread.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "core/ops/collective.h"
+#include "daemon/runtime/memory.h"
+#include "daemon/runtime/waiter.h"
+
+namespace opchain::daemon {
+
+// A row-major tensor, and a hold on its storage.
+struct HeldBytes {
+  std::byte* data = nullptr;
+  std::size_t bytes = 0;
+  Ref<Storage> storage = nullptr;
+};
+using Buffers = absl::InlinedVector<HeldBytes, 1>;
+
+// Which collective of a group: the client's number for the op, and its place among that op's.
+struct Key {
+  std::uint64_t sequence = 0;
+  std::uint32_t step = 0;
+
+  auto operator<=>(const Key&) const = default;
+};
+
+// What one rank brings to a collective, a send or a recv.
+struct Contribution {
+  Agreement call;
+  // Unused by a send or a recv.
+  Key key = {};
+  // Whether the op has no further collective.
+  bool last = false;
+  std::int64_t tag = 0;
+  std::uint64_t scope = 0;
+  std::uint32_t origin = 0;
+  Buffers inputs = {};
+  // A recv gets its own later.
+  Buffers outputs = {};
+};
+
+// One collective, send or recv under way. Its waiter is woken whenever one of these changes.
+class Exchange {
+ public:
+  // It must have an outcome by then.
+  virtual ~Exchange() = default;
+
+  // Whether all have joined, so that it needs nothing but time.
+  virtual bool agreed() const = 0;
+  virtual const std::optional<Status>& outcome() const = 0;
+  // Unless it has an outcome, this becomes it, and the other ranks hear of it.
+  virtual void fail(const Status& error) = 0;
+
+  // For a recv: what it has been matched with, and where that is to go.
+  struct Offer {
+    TensorSpec spec;
+    std::uint32_t source;
+  };
+  virtual const std::optional<Offer>& offer() const = 0;
+  virtual void receive_into(HeldBytes output) = 0;
+};
+
+// One rank's side of a group. It outlives its exchanges.
+class Group : public Counted<Group> {
+ public:
+  virtual ~Group() = default;
+
+  virtual std::uint32_t rank() const = 0;
+  virtual std::uint32_t ranks() const = 0;
+
+  // Connects to the other ranks. `waiter` is woken when joined() has been set.
+  virtual void join(Waiter& waiter) = 0;
+  virtual const std::optional<Status>& joined() const = 0;
+  // The channel to each rank, and the latest collectives: a GroupReport of the wire protocol.
+  virtual std::string report() const = 0;
+
+  virtual std::unique_ptr<Exchange> start(Contribution contribution, Waiter& waiter) = 0;
+  // In place of start(): whoever would have met this rank gets `error`. Only the call's kind and
+  // root are read.
+  virtual void decline(const Contribution& contribution, const Status& error) = 0;
+
+  // Refuses a sequence number that has been used.
+  virtual Status begin_turn(std::uint64_t sequence) = 0;
+  // This rank has no collective from `next` on under that number, perhaps because of `why`. The
+  // others needn't be told if its last one said so.
+  virtual void end_turn(Key next, const Status& why, bool tell) = 0;
+  // Messages from that scope will find no recv, since it has been stopped.
+  virtual void forget_scope(std::uint64_t scope) = 0;
+};
+
+class Groups {
+ public:
+  // Peers can map the storage of `account` that this rank sends from.
+  virtual Result<Ref<Group>> create(const GroupPlan& plan, Ref<Account> account) = 0;
+
+ protected:
+  ~Groups() = default;
+};
+
+}  // namespace opchain::daemon

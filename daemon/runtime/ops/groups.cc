@@ -1,0 +1,133 @@
+// The ops that make groups, and collectives that are ops by themselves.
+#include "daemon/runtime/ops/launch.h"
+#include "daemon/runtime/ops/session_ops.h"
+#include "daemon/runtime/turns.h"
+
+namespace opchain::daemon {
+namespace {
+
+// A chain begins no more collectives while those under way weigh this much. Running further ahead
+// would only spread their outputs over more memory than the cache holds.
+constexpr std::size_t kMaxWeight = 2 * kMiB;
+constexpr std::size_t kLeastWeight = 8 * kKiB;
+
+Status check_call(Op& op, Agreement& call) {
+  absl::InlinedVector<const TensorSpec*, 4> inputs;
+  for (const Ref<Object>& input : op.inputs) {
+    OPCHAIN_RETURN_IF_FAILED(check_device(op, *input));
+    inputs.push_back(&input->value.view);
+  }
+  FewSpecs outputs;
+  OPCHAIN_RETURN_IF_FAILED(infer(*op.type->collective, op.attributes(), inputs, call, outputs));
+  const bool is_open = call.kind == Collective::kRecv && call.wholes.empty();
+  const std::size_t count = is_open ? 1 + (call.root == Part::kAnyRank) : outputs.size();
+  if (op.outputs.size() != count)
+    return invalid("it gives {} outputs, not {}", count, op.outputs.size());
+  for (std::size_t n = 0; n < outputs.size(); ++n) op.outputs[n]->describe(outputs[n]);
+  if (is_open && count == 2) op.outputs[1]->describe({DType::kInt64, {}});
+  return {};
+}
+
+// Only where all ranks have issued their calls together is it safe to hold a large one back.
+std::size_t weight_of(const Op& op, const Agreement& call) {
+  if (is_message(call.kind)) return 0;
+  std::size_t bytes = 0;
+  for (const TensorSpec& whole : call.wholes) bytes += std::min(whole.bytes(), kMaxWeight);
+  return op.in_lockstep ? std::max(bytes, kLeastWeight) : kLeastWeight;
+}
+
+bool may_begin(const Op& op, Collective kind) {
+  if (kind == Collective::kBarrier) return op.chain->transfers + op.chain->exchanges == 0;
+  return is_message(kind) || op.chain->collective_weight < kMaxWeight;
+}
+
+Result<Group*> group_of(const Op& op) {
+  if (op.inputs[0]->group == nullptr)
+    return invalid("its input must be the output of a group.create");
+  return op.inputs[0]->group.get();
+}
+
+}  // namespace
+
+Activity run_create_group(Op& op) {
+  if (op.attributes().plan == nullptr) return invalid("it needs a plan");
+  Result<Ref<Group>> group =
+      op.session.worker().groups().create(*op.attributes().plan, &op.session.account(op.device));
+  if (!group.ok()) return group.status();
+  OPCHAIN_RETURN_IF_FAILED(make_handle(op));
+  op.outputs[0]->group = std::move(*group);
+  return Status();
+}
+
+Activity run_join_group(Op& op) {
+  const Result<Group*> group = group_of(op);
+  if (!group.ok()) co_return group.status();
+  for ((*group)->join(op); !(*group)->joined() && !op.stopped(); (*group)->join(op)) {
+    co_await op.until(Wait::kRanks, [&] { return !op.is_linked(); });
+  }
+  co_return (*group)->joined().value_or(Status());
+}
+
+Activity run_report_group(Op& op) {
+  const Result<Group*> group = group_of(op);
+  if (group.ok()) op.ensure_extras().outcome.data = (*group)->report();
+  return group.status();
+}
+
+Activity run_collective(Op& op) {
+  Agreement call;
+  if (Status status = check_call(op, call); !status.ok()) co_return status;
+  co_await op.until(Wait::kTransfers, [&] { return may_begin(op, call.kind) || op.stopped(); });
+  if (op.stopped()) co_return Status();
+
+  Buffers inputs;
+  for (const Ref<Object>& input : op.inputs) {
+    const TensorView* const view = &input->value.view;
+    inputs.push_back(held_bytes(*view, input->value.storage));
+    if (view->dense()) continue;
+    Result<Ref<Storage>> storage = co_await Reservation(op, view->bytes());
+    if (!storage.ok()) co_return storage.status();
+    const TensorView dense = dense_view(*view, (*storage)->data());
+    inputs.back() = held_bytes(dense, *storage);
+    const Call copy = conversion(op, view, dense);
+    const Status copied = co_await Launch(op, copy);
+    if (!copied.ok()) co_return copied;
+  }
+  Buffers outputs(op.outputs.size());
+  for (std::size_t n = 0; n < outputs.size(); ++n) {
+    Object& output = *op.outputs[n];
+    if (!output.described) continue;
+    Result<Ref<Storage>> storage = co_await Reservation(op, output.value.view.bytes());
+    if (!storage.ok()) co_return storage.status();
+    output.place(std::move(*storage));
+    outputs[n] = held_bytes(output.value.view, output.value.storage);
+  }
+
+  const std::size_t weight = weight_of(op, call);
+  Result<Entry> entry = enter(op, *op.attributes().part, std::move(call), op.origin);
+  if (!entry.ok()) co_return entry.status();
+  if (op.type->collective != Collective::kBarrier) op.chain->post_exchange(op, weight);
+  entry->contribution.inputs = std::move(inputs);
+  entry->contribution.outputs = std::move(outputs);
+  const std::unique_ptr<Exchange> exchange =
+      entry->group->start(std::move(entry->contribution), op);
+
+  while (!is_over(op, *exchange)) {
+    if (!exchange->offer() || op.outputs[0]->described) {
+      co_await attend(op, *exchange);
+      continue;
+    }
+    Object& output = *op.outputs[0];
+    output.describe(exchange->offer()->spec);
+    Result<Ref<Storage>> storage = co_await Reservation(op, output.value.view.bytes());
+    if (storage.ok()) {
+      output.place(std::move(*storage));
+      exchange->receive_into(held_bytes(output.value.view, output.value.storage));
+    } else {
+      exchange->fail(blame(op, storage.status()));
+    }
+  }
+  co_return *exchange->outcome();
+}
+
+}  // namespace opchain::daemon

@@ -1,0 +1,230 @@
+// A bulk connection's requests. Each is checked on the loop, and its bytes move on the reactor.
+#include <poll.h>
+
+#include "core/text.h"
+#include "daemon/runtime/ops/session_ops.h"
+#include "daemon/server/data_plane.h"
+#include "daemon/server/endpoint.h"
+#include "daemon/server/messages.h"
+#include "daemon/server/services.h"
+#include "proto/convert.h"
+
+namespace opchain::daemon {
+namespace {
+
+using wire::Async;
+using wire::GoTo;
+
+// Longer than a dialler keeps an idle pipe.
+constexpr std::chrono::seconds kIdlePatience{60};
+constexpr int kPulsesPerPatience = 4;
+// Of a session's quota: what its client may keep mapped.
+constexpr std::size_t kLentFraction = 4;
+
+// Its coroutines begin and end on the loop, and return whether the pipe can take another request.
+class BulkConnection {
+ public:
+  BulkConnection(Frontend& frontend, std::unique_ptr<wire::Pipe> pipe, std::string caller)
+      : frontend_(frontend),
+        plane_(frontend.plane),
+        conversation_(std::make_shared<wire::Conversation>(plane_.reactor, std::move(pipe))),
+        caller_(std::move(caller)) {}
+
+  Async<bool> receive(Duration patience) {
+    co_await GoTo(plane_.reactor);
+    conversation_->patience = patience;
+    const Status status = co_await conversation_->receive(request_);
+    co_await GoTo(frontend_.loop);
+    co_return status.ok();
+  }
+
+  Async<bool> answer() {
+    reply_.Clear();
+    admitted_ = false;
+    if (request_.kind() == v1::BulkRequest::JOIN) co_return join();
+    const Result<std::shared_ptr<Endpoint>> endpoint = admit();
+    if (!endpoint.ok()) co_return refuse(endpoint.status());
+    admitted_ = true;
+
+    const auto cancel = [conversation = std::weak_ptr(conversation_), &plane = plane_] {
+      plane.reactor.post([conversation, &plane] {
+        if (const auto held = conversation.lock()) plane.carrier.cancel(*held);
+      });
+    };
+    const bool gets = request_.kind() == v1::BulkRequest::GET;
+    const Outcome outcome = co_await hold(**endpoint, gets);
+    if (!outcome.status.ok()) co_return refuse(outcome.status);
+    const Endpoint::Transfer transfer(**endpoint, cancel);
+    if (gets) co_return co_await get(**endpoint, outcome.value);
+    co_return co_await put(**endpoint, outcome.value);
+  }
+
+ private:
+  // For a short message, when nothing else is on its way.
+  bool say(const v1::BulkReply& reply) {
+    const std::string bytes = wire::framed(reply);
+    const Result<std::size_t> count = conversation_->pipe().write(std::as_bytes(std::span(bytes)));
+    if (count.ok() && *count == bytes.size()) return true;
+    conversation_->pipe().sever();
+    return false;
+  }
+
+  bool refuse(const Status& why) {
+    wire::encode(why, *reply_.mutable_error());
+    constexpr std::size_t kMaxMessageBytes = 16 * kKiB;
+    if (why.message().size() > kMaxMessageBytes) {
+      reply_.mutable_error()->set_message(printable(why.message().substr(0, kMaxMessageBytes / 4)));
+    }
+    return say(reply_) && admitted_;
+  }
+
+  bool join() {
+    const Ticket ticket = wire::decode(request_.ticket());
+    if (const Status fault = plane_.fabric.admit(ticket); !fault.ok()) {
+      return refuse(frontend_.deny(caller_, fault.message()));
+    }
+    if (say(reply_)) plane_.fabric.attach(ticket, conversation_->release());
+    return false;
+  }
+
+  Result<std::shared_ptr<Endpoint>> admit() {
+    const bool gets = request_.kind() == v1::BulkRequest::GET;
+    if (!gets && (request_.kind() != v1::BulkRequest::PUT || request_.has_ticket())) {
+      return frontend_.deny(caller_, "a bulk request that it doesn't know");
+    }
+    if (request_.has_ticket()) return frontend_.redeem(wire::decode(request_.ticket()), caller_);
+    if (request_.has_admission()) {
+      const auto endpoint = frontend_.admit_client(wire::decode(request_.admission()), caller_);
+      if (!endpoint.ok()) return endpoint;
+      session_key_ = (*endpoint)->key();
+    }
+    if (session_key_.empty()) return frontend_.deny(caller_, "a bulk request without a ticket");
+    return frontend_.find(session_key_);
+  }
+
+  Id id() const { return request_.has_ticket() ? request_.ticket().id() : request_.id(); }
+  std::uint64_t asker() const {
+    return request_.has_ticket() ? request_.asker() : std::hash<std::string>()(session_key_);
+  }
+
+  // Waits for the object, or for its storage, and meanwhile shows the asker that this worker lives.
+  Async<Outcome> hold(Endpoint& endpoint, bool gets) {
+    Outcome outcome;
+    wire::Latch ended;
+    const auto on_end = [&](Outcome given) {
+      outcome = std::move(given);
+      ended.open();
+    };
+    const Duration patience =
+        std::chrono::milliseconds(std::min<std::uint64_t>(request_.patience_ms(), 60'000));
+    outcome.status = endpoint.hold(gets ? "export" : "fill", id(), request_.has_ticket(), on_end,
+                                   gets ? Duration() : patience);
+    if (!outcome.status.ok()) co_return outcome;
+    Timer timer;
+    if (gets && patience != Duration()) pulse_every(patience / kPulsesPerPatience, timer);
+    co_await ended;
+    co_return outcome;
+  }
+
+  void pulse_every(Duration period, Timer& timer) {
+    timer.set(frontend_.loop, frontend_.loop.now() + period, [this, period, &timer] {
+      v1::BulkReply pulse;
+      pulse.set_pending(true);
+      if (say(pulse)) pulse_every(period, timer);
+    });
+  }
+
+  void try_to_lend(Session& session, const HeldTensor& tensor, std::int64_t first) {
+    const Account& account = session.account(tensor.device);
+    if (!tensor.view.dense() || tensor.view.size() == first || plane_.carrier.stages(tensor.device))
+      return;
+    const std::byte* const start = tensor.view.data + (first * item_size(tensor.view.dtype));
+    const std::optional<SharedRegion> region = account.locate(*tensor.storage, start);
+    const std::optional<wire::Loan> loan =
+        region ? conversation_->pipe().lend(region->descriptor, region->offset) : std::nullopt;
+    if (!loan) return;
+    v1::BulkReply::Loan& lent = *reply_.mutable_loan();
+    lent.set_slot(loan->slot);
+    lent.set_fresh(loan->fresh);
+    lent.set_offset(loan->offset);
+    lent.set_kept(request_.keep() && !request_.has_ticket() &&
+                  session.objects().lend(id(), account.quota_bytes() / kLentFraction));
+  }
+
+  Async<bool> get(Endpoint& endpoint, const HeldTensor& tensor) {
+    const Result<ElementRange> range =
+        element_range(tensor.view, request_.offset(), request_.length());
+    if (!range.ok()) co_return refuse(range.status());
+    wire::encode(tensor.view, *reply_.mutable_spec());
+    try_to_lend(*endpoint.session(), tensor, range->first);
+
+    co_await GoTo(plane_.reactor);
+    // A reader that waits for memory may take any time.
+    conversation_->patience = wire::kForever;
+    Status status = co_await conversation_->send(reply_);
+    if (status.ok() && !reply_.has_loan()) {
+      status =
+          co_await plane_.carrier.send(*conversation_, tensor, range->first, range->end, asker());
+    } else if (status.ok() && !reply_.loan().kept()) {
+      status = co_await conversation_->receive(request_);
+    }
+    // Before the tensor is let go, so that a reader knows if it was too late.
+    if (!status.ok()) conversation_->pipe().revoke_loans();
+    co_await GoTo(frontend_.loop);
+    co_return status.ok();
+  }
+
+  Async<bool> put(Endpoint& endpoint, const HeldTensor& tensor) {
+    const Duration patience = frontend_.worker.limits().placeholder_timeout;
+    co_await GoTo(plane_.reactor);
+    conversation_->patience = patience;
+    wire::Incoming incoming(*conversation_);
+    Status status = co_await conversation_->send(reply_);
+    if (status.ok()) status = co_await plane_.carrier.receive(incoming, tensor, asker());
+    if (status.ok()) status = co_await conversation_->send(reply_);
+    co_await GoTo(frontend_.loop);
+    if (endpoint.session() != nullptr) end_fill(*endpoint.session(), id(), status.ok());
+    co_return status.ok();
+  }
+
+  Frontend& frontend_;
+  DataPlane& plane_;
+  // The reactor may be about to cancel it.
+  const std::shared_ptr<wire::Conversation> conversation_;
+  const std::string caller_;
+  // For a client that has been admitted.
+  std::string session_key_;
+  // Of the request that is being answered.
+  bool admitted_ = false;
+  v1::BulkRequest request_;
+  v1::BulkReply reply_;
+};
+
+}  // namespace
+
+wire::Detached serve_bulk(Frontend& frontend, Descriptor socket, Channel channel,
+                          std::string caller) {
+  DataPlane& plane = frontend.plane;
+  if (plane.strangers >= Limits::kMaxStrangers || frontend.exiting) co_return;
+  ++plane.connections;
+  ++plane.strangers;
+  const Duration patience = frontend.worker.limits().peer_timeout;
+  co_await plane.reactor.ready(socket.get(), POLLIN, patience);
+  Result<std::unique_ptr<wire::Pipe>> pipe = wire::accept_pipe(std::move(socket), channel);
+  co_await GoTo(frontend.loop);
+
+  std::optional<BulkConnection> connection;
+  bool open = false;
+  if (pipe.ok()) {
+    connection.emplace(frontend, std::move(*pipe), std::move(caller));
+    open = co_await connection->receive(patience);
+  }
+  --plane.strangers;
+  while (open) {
+    open = co_await connection->answer();
+    if (open) open = co_await connection->receive(kIdlePatience);
+  }
+  --plane.connections;
+}
+
+}  // namespace opchain::daemon

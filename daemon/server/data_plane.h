@@ -1,0 +1,46 @@
+// All that moves tensors beside the gRPC services. It is made and destroyed on the loop.
+#pragma once
+
+#include "daemon/collective/fabric.h"
+#include "daemon/config/config.h"
+#include "daemon/transfer/bulk_peers.h"
+#include "daemon/transfer/grpc_peers.h"
+#include "daemon/transfer/tunnel.h"
+
+namespace opchain::daemon {
+
+struct DataPlane {
+  DataPlane(wire::EventLoop& loop, wire::Reactor& reactor, const Config& config,
+            std::span<const std::unique_ptr<Device>> devices)
+      : reactor(reactor),
+        carrier(reactor, devices),
+        grpc_peers(loop, config.limits.peer_timeout),
+        peers({loop, reactor, carrier, grpc_peers, config.channel, config.limits.peer_timeout}),
+        tunnels(loop, reactor, config.limits.peer_timeout),
+        fabric({loop, reactor, config.channel, config.limits.peer_timeout, config.trusted_network,
+                std::bind_front(&Tunnels::open, &tunnels)}) {}
+
+  // Ends every wait for another process. It may be called again.
+  void hang_up() {
+    reactor.post([this] { peers.close(); });
+    reactor.lose_patience();
+    tunnels.stop_connecting();
+    fabric.hang_up();
+  }
+  bool idle() const {
+    return grpc_peers.idle() && peers.idle() && tunnels.idle() && fabric.idle() && connections == 0;
+  }
+
+  wire::Reactor& reactor;
+  Carrier carrier;
+  GrpcPeers grpc_peers;
+  BulkPeers peers;
+  Tunnels tunnels;
+  Fabric fabric;
+
+  // Bulk connections that are being served, and those of them that have shown no ticket yet.
+  std::size_t connections = 0;
+  std::size_t strangers = 0;
+};
+
+}  // namespace opchain::daemon

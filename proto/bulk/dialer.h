@@ -1,0 +1,60 @@
+// Finds the best channel to a worker, and keeps idle pipes for the next transfer.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
+
+#include "core/ops/attributes.h"
+#include "proto/bulk/conversation.h"
+
+namespace opchain::wire {
+
+// Shared memory if the worker is on this host, or else TCP, but nothing better than `best`.
+Async<Result<std::unique_ptr<Pipe>>> dial_bulk(Reactor& reactor, BulkRoute route, Channel best,
+                                               std::size_t ring_bytes);
+
+// It is used on the reactor's thread, and outlives its calls. After close() any thread may destroy
+// it.
+class PipePool {
+ public:
+  // A pipe that has been lent out.
+  struct Call : Conversation {
+    Call(PipePool& pool, std::string key, std::unique_ptr<Pipe> pipe, bool is_new);
+    ~Call();
+
+    PipePool& pool;
+    const std::string key;
+    // Whether nothing has been said on it before.
+    const bool is_new;
+    // Set when the last request has been seen through, so that the pipe can serve again.
+    bool finished = false;
+  };
+
+  PipePool(Reactor& reactor, Channel best) : reactor_(reactor), best_(best) {}
+
+  // Null if there is no bulk channel to be had, as there then isn't for a while.
+  Async<std::unique_ptr<Call>> open(BulkRoute route);
+  // Breaks the calls under way, and forgets the other pipes.
+  void sever();
+  // The same, for good.
+  void close();
+
+ private:
+  struct Kept {
+    std::vector<std::unique_ptr<Pipe>> pipes;
+    Time last_use;
+    bool unreachable = false;
+  };
+
+  Kept& touch(const std::string& key);
+  void sweep_later();
+
+  Reactor& reactor_;
+  const Channel best_;
+  absl::flat_hash_map<std::string, Kept> kept_;
+  absl::flat_hash_set<Call*> calls_;
+  Timer sweep_timer_;
+  bool closed_ = false;
+};
+
+}  // namespace opchain::wire
