@@ -18,9 +18,11 @@ nanobind_add_module(
   src/composite.cc
   src/exchange.cc
   src/future.cc
+  src/group.cc
   src/math.cc
   src/module.cc
   src/operators.cc
+  src/rank.cc
   src/shadows.cc
   src/shaping.cc
   src/subscript.cc

@@ -56,6 +56,8 @@ from ._gradients import custom_vjp as custom_vjp
 from ._gradients import grad as grad
 from ._gradients import value_and_grad as value_and_grad
 from ._gradients import vjp as vjp
+from ._groups import CollectiveRecord as CollectiveRecord
+from ._groups import GroupFunction as GroupFunction
 from ._waiting import Scope as Scope
 
 __version__ = _core._version

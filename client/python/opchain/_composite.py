@@ -21,6 +21,12 @@ _STATIC_HINT = (
 )
 
 
+def explain(error: TypeError) -> None:
+    """For one that a traced function has raised."""
+    if "incompatible function arguments" in str(error):
+        error.add_note(_STATIC_HINT)
+
+
 def _exactly(value: object) -> object:
     """Tells apart what Python holds equal: 1, 1.0 and True, or 0.0 and -0.0."""
     if isinstance(value, tuple):
@@ -88,8 +94,7 @@ class Function(Generic[P, R]):
         try:
             result: R = _core._call(self._traceable, self._name, self._traces, given)
         except TypeError as error:
-            if "incompatible function arguments" in str(error):
-                error.add_note(_STATIC_HINT)
+            explain(error)
             raise
         return result
 

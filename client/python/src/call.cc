@@ -142,7 +142,10 @@ void Call::show() {
              format_bytes(progress.total_bytes), 100 * progress.done_bytes / progress.total_bytes);
 }
 
-Device Call::device() { return first_ != nullptr ? first_->device() : default_device(); }
+Device Call::device() {
+  if (place_) return *place_;
+  return first_ != nullptr ? first_->device() : default_device();
+}
 
 Device Call::default_device() {
   return nb::cast<Device>(from_package("_cluster", "default_device")());

@@ -43,7 +43,10 @@ class Call final : private detail::Supervisor {
       row_major_ = row_major_ && array->row_major();
     }
   }
-  // That of the first Tensor seen, or else the default.
+  // For a call on behalf of a rank, whose device its arguments don't decide.
+  void place(const Device& device) { place_ = device; }
+  const std::optional<Device>& place() const { return place_; }
+  // The place, or else that of the first Tensor seen, or else the default.
   Device device();
   // Anything that asarray() takes is uploaded to device().
   Tensor tensor(nb::handle argument);
@@ -80,6 +83,7 @@ class Call final : private detail::Supervisor {
   // Set while the GIL is released.
   PyThreadState* thread_ = nullptr;
 
+  std::optional<Device> place_;
   Array* first_ = nullptr;
   bool row_major_ = true;
 

@@ -2,6 +2,7 @@
 #include "client/src/graph/composite.h"
 
 #include <absl/container/flat_hash_map.h>
+#include <opchain/group.h>
 
 #include "client/python/src/call.h"
 #include "client/python/src/module.h"
@@ -40,6 +41,7 @@ class Traced {
   Traced(Call& call, nb::handle f, const std::string& name, const Tree& tree,
          const Inputs& inputs) {
     detail::Trace trace(name);
+    if (const std::optional<Device>& place = call.place()) trace.require(name, *place);
     Shadows shadows(trace);
     Objects own;
     const std::string layouts = inputs.layouts();
@@ -228,6 +230,32 @@ nb::object find_trace(Call& call, nb::handle f, nb::handle name, const nb::dict&
   return found;
 }
 
+// `ranks` has the pair of a function and its traces for each. All are traced and checked before any
+// runs, since a rank that is left alone in a collective fails, and with it all that it writes to.
+nb::list call_on_ranks(const Group& group, const nb::str& name, const nb::tuple& ranks,
+                       const nb::list& given) {
+  Call call;
+  detail::refuse_while_tracing("call a whole group's function");
+  std::vector<Inputs> inputs(group.size());
+  Objects found;
+  for (const Device& device : group.devices()) {
+    const std::size_t rank = found.size();
+    const auto traces = nb::cast<nb::dict>(ranks[rank][1]);
+    call.place(device);
+    found.push_back(find_trace(call, ranks[rank][0], name, traces, given[rank], inputs[rank]));
+    for (const Value& value : inputs[rank].values) {
+      if (!value.tensor) continue;
+      detail::require_device(name.c_str(), *detail::Access::real(value.tensor), device);
+    }
+  }
+  const detail::Lockstep lockstep(detail::Access::state(group));
+  nb::list results;
+  for (std::size_t rank = 0; rank < found.size(); ++rank) {
+    results.append(nb::inst_ptr<Traced>(found[rank])->run(call, inputs[rank]));
+  }
+  return results;
+}
+
 }  // namespace
 
 void bind_composites(nb::module_& module) {
@@ -259,6 +287,9 @@ void bind_composites(nb::module_& module) {
       },
       nb::sig("def _call(f: object, name: str, traces: dict[object, object], given: object, /) -> "
               "typing.Any"));
+  module.def("_call_on_ranks", call_on_ranks,
+             nb::sig("def _call_on_ranks(group: Group, name: str, ranks: object, given: object, /) "
+                     "-> list[typing.Any]"));
   module.def("_listing",
              [](nb::handle f, nb::handle name, const nb::dict& traces, nb::handle given) {
                Call call;

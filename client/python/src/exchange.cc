@@ -46,10 +46,11 @@ TensorObject upload(const nb::ndarray<nb::ro, nb::device::cpu>& array, const Dev
                      source.dense());
 }
 
-template <class... Traits>
-nb::object exported(const HostTensor& host) {
+// `host` is a HostTensor, or a HostView if the array is read-only.
+template <class... Traits, class Host>
+nb::object exported(const Host& host) {
   const nb::capsule owner(new std::shared_ptr(host.data), [](void* data) noexcept {
-    delete static_cast<std::shared_ptr<std::byte>*>(data);
+    delete static_cast<decltype(Host::data)*>(data);
   });
   const absl::InlinedVector<std::size_t, 4> shape(host.shape.begin(), host.shape.end());
   return nb::ndarray<Traits...>(host.data.get(), shape.size(), shape.data(), owner, nullptr,
@@ -57,11 +58,12 @@ nb::object exported(const HostTensor& host) {
       .cast();
 }
 
-nb::object to_numpy(const HostTensor& host, bool writable) {
+template <class... Traits, class Host>
+nb::object to_numpy(const Host& host) {
   if (host.dtype == DType::kBFloat16) {
     throw invalid(Cause::kDType, "NumPy has no bfloat16; use astype(float32), or DLPack").error();
   }
-  return writable ? exported<nb::numpy>(host) : exported<nb::numpy, nb::ro>(host);
+  return exported<nb::numpy, Traits...>(host);
 }
 
 HostTensor fetch_now(Array& self) {
@@ -69,10 +71,15 @@ HostTensor fetch_now(Array& self) {
   return self.read().fetch().get();
 }
 
+HostView view_now(Array& self) {
+  const Call call;
+  return self.read().fetch_view().get();
+}
+
 AnyFuture fetch(Array& self, const nb::object& out) {
   const Call call;
   if (out.is_none()) {
-    return {self.read().fetch(), [](const HostTensor& host) { return to_numpy(host, true); }};
+    return {self.read().fetch(), [](const HostTensor& host) { return to_numpy(host); }};
   }
   nb::ndarray<nb::c_contig, nb::device::cpu> array;
   if (!nb::try_cast(out, array, false)) {
@@ -109,7 +116,8 @@ nb::object item(Array& self) {
 // Writes to it wouldn't reach the tensor, so it takes them only if a copy was asked for.
 nb::object as_numpy(Array& self, const nb::object& dtype, std::optional<bool> copy) {
   if (copy == false) throw invalid("a tensor is on a worker, so NumPy needs a copy of it").error();
-  const nb::object array = to_numpy(fetch_now(self), copy == true);
+  const nb::object array =
+      copy == true ? to_numpy(fetch_now(self)) : to_numpy<nb::ro>(view_now(self));
   return dtype.is_none() ? array : array.attr("astype")(dtype, "copy"_a = false);
 }
 
@@ -134,7 +142,7 @@ void bind_exchange(nb::module_& module, nb::class_<Array>& tensor) {
                    "Future[opchain._types.NDArray]"),
            "Starts to copy the elements into a new NumPy array, or into `out`.")
       .def(
-          "numpy", [](Array& self) { return to_numpy(fetch_now(self), true); },
+          "numpy", [](Array& self) { return to_numpy(fetch_now(self)); },
           nb::sig("def numpy(self) -> opchain._types.NDArray"), "Waits for a copy of the elements.")
       .def("item", item, nb::sig("def item(self) -> typing.Any"), "Waits for the only element.")
       .def(
@@ -143,7 +151,7 @@ void bind_exchange(nb::module_& module, nb::class_<Array>& tensor) {
             const Call call;
             Tensor value = self.read();
             if (is_half(value.dtype())) value = astype(value, DType::kFloat32);
-            return to_numpy(value.fetch().get(), false).attr("tolist")();
+            return to_numpy(value.fetch().get()).attr("tolist")();
           },
           nb::sig("def tolist(self) -> typing.Any"), "Waits for the elements, as nested lists.")
       .def("__array__", as_numpy, "dtype"_a = none, "copy"_a = none,

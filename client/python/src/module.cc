@@ -33,6 +33,8 @@ NB_MODULE(_core, module) {
   bind_pointwise(module);
   bind_shaping(module);
   bind_math(module);
+  bind_rank(module);
+  bind_group(module);
   bind_composites(module);
   bind_transforms(module);
   give_signatures(module.attr("sum"));

@@ -13,6 +13,8 @@ void bind_cluster(nanobind::module_& module);
 void bind_pointwise(nanobind::module_& module);
 void bind_shaping(nanobind::module_& module);
 void bind_math(nanobind::module_& module);
+void bind_rank(nanobind::module_& module);
+void bind_group(nanobind::module_& module);
 void bind_composites(nanobind::module_& module);
 void bind_transforms(nanobind::module_& module);
 
