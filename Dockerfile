@@ -20,5 +20,5 @@ COPY --from=build /staged/ /usr/local/
 RUN ldconfig
 # A number, so that Kubernetes can tell that it isn't root.
 USER 10001:10001
-EXPOSE 7470
+EXPOSE 7470 7471
 ENTRYPOINT ["opchaind"]

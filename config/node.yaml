@@ -4,7 +4,7 @@
 listen:
   # For opchainctl on this node.
   - unix:/run/opchain/worker.sock
-  # Every IPv4 interface. If the node has a public one too, give its private address instead.
+  # Every IPv4 interface, and port 7471 too. If the node has a public one, give its private address.
   - 0.0.0.0:7470
 
 # Nothing is encrypted: whoever can watch this network can read the token and the tensors.

@@ -17,6 +17,10 @@ trusted_network: false
 # Where other workers reach this one. By default, where the client reached it.
 # advertise: node1.example:7470
 
+# The best way for large tensors: shm, tcp or grpc. All but grpc listen on each listener's next port,
+# or on PATH.bulk, too.
+channel: shm
+
 # This worker in errors and logs. By default, `advertise` or else the first listener.
 # name: node1
 
@@ -66,5 +70,5 @@ limits:
 
   # How long an id may be used without being defined, or an upload may stall.
   placeholder_timeout: 1m
-  # How long a peer may leave a ping unanswered before its transfers fail.
+  # How long a peer may be silent before its transfers and groups fail.
   peer_timeout: 10s

@@ -85,7 +85,7 @@ struct Limits {
 
   // How long an id may be used without being defined, or an upload may stall.
   std::chrono::milliseconds placeholder_timeout{60'000};
-  // How long a peer may leave a ping unanswered before its transfers fail.
+  // How long a peer may be silent before its transfers and groups fail.
   std::chrono::milliseconds peer_timeout{10'000};
 };
 

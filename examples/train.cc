@@ -1,11 +1,14 @@
-// Trains a 784-256-128-10 network on Fashion-MNIST with Adam. Each step is one op.
+// Trains a 784-256-128-10 network on Fashion-MNIST with Adam, data-parallel over two workers. Each
+// step is one op on each. With a checkpoint, it goes on from there, and saves there after each
+// epoch.
 //
-// usage: train [EPOCHS [FOLDER]]
+// usage: train [--epochs N] [--checkpoint FILE.safetensors] [--data FOLDER]
 #include <opchain/opchain.h>
 
 #include <chrono>
 #include <cmath>
 #include <cstdio>
+#include <map>
 #include <utility>
 
 #include "fashion_mnist.h"
@@ -15,13 +18,23 @@ using oc::Tensor;
 
 namespace {
 
-constexpr std::int64_t kBatch = 128;
+constexpr int kWorkers = 2;
+constexpr std::int64_t kBatch = 128 / kWorkers;
 
 // Each layer's weights, and then its biases.
 using Network = std::vector<Tensor>;
 
 struct State {
   auto tensors() { return std::tie(network, means, squares); }
+
+  // Calls `visit` on each tensor, with its name in a checkpoint.
+  void for_each(const std::function<void(const std::string&, Tensor&)>& visit) {
+    for (std::size_t n = 0; n < network.size(); ++n) {
+      visit("weights." + std::to_string(n), network[n]);
+      visit("means." + std::to_string(n), means[n]);
+      visit("squares." + std::to_string(n), squares[n]);
+    }
+  }
 
   Network network, means, squares;
 };
@@ -64,8 +77,8 @@ Tensor loss(const Network& network, const Tensor& images, const Tensor& labels) 
 }
 
 // `count` is the step's number, from 1.
-State adam(State state, const Network& gradients, const Tensor& count) {
-  const Tensor rate = 1e-3 * oc::sqrt(1 - oc::pow(0.999, count)) / (1 - oc::pow(0.9, count));
+State adam(State state, const Network& gradients, const Tensor& count, const Tensor& base_rate) {
+  const Tensor rate = base_rate * oc::sqrt(1 - oc::pow(0.999, count)) / (1 - oc::pow(0.9, count));
   for (std::size_t n = 0; n < gradients.size(); ++n) {
     state.means[n] = (0.9 * state.means[n]) + (0.1 * gradients[n]);
     state.squares[n] = (0.999 * state.squares[n]) + (0.001 * oc::square(gradients[n]));
@@ -75,41 +88,88 @@ State adam(State state, const Network& gradients, const Tensor& count) {
   return state;
 }
 
-void train(int epochs, const std::string& folder) {
-  const oc::Cluster cluster = oc::launch(1);
-  const oc::Device device = cluster.devices()[0];
-  const Data data({folder, "train"}, device), test({folder, "t10k"}, device);
+void save(const std::string& path, State state, int epoch) {
+  oc::TensorMap tensors{{"epoch", oc::full({}, epoch, state.network[0].device())}};
+  state.for_each([&](const std::string& name, const Tensor& tensor) { tensors[name] = tensor; });
+  oc::save(path, tensors);
+}
 
-  // The two numbers are traced as tensors, so new values need no new trace.
-  const auto step = oc::function([&](State state, const Tensor& first, const Tensor& count) {
-    const auto batch = [&](const Tensor& all) { return oc::dynamic_slice(all, first, kBatch); };
+// Returns how many epochs it has had.
+int restore(const std::string& path, State& state) {
+  const oc::Device device = state.network[0].device();
+  state.for_each([&](const std::string& name, Tensor& tensor) {
+    tensor = oc::load(path, device, {.name = name});
+  });
+  return static_cast<int>(oc::load(path, device, {.name = "epoch"}).item<std::int64_t>());
+}
+
+void train(int epochs, const std::string& checkpoint, const std::string& folder) {
+  const oc::Cluster cluster = oc::launch(kWorkers);
+  const oc::Group group(cluster.devices());
+  const Data data({folder, "train"}, group[0].device()), test({folder, "t10k"}, group[0].device());
+  const std::vector<Tensor> images = group.shard(data.images), labels = group.shard(data.labels);
+
+  // The numbers are traced as tensors, so new values need no new trace.
+  const auto step = group.function([&](const oc::Rank& rank, State state, const Tensor& first,
+                                       const Tensor& count, const Tensor& rate) {
+    const auto batch = [&](const auto& shards) {
+      return oc::dynamic_slice(shards[rank.index()], first, kBatch);
+    };
     const auto [value, gradients] =
-        oc::value_and_grad(loss)(state.network, batch(data.images), batch(data.labels));
-    return std::pair(adam(std::move(state), gradients, count), value);
+        oc::value_and_grad(loss)(state.network, batch(images), batch(labels));
+    const Network shared = rank.all_reduce(gradients, oc::Reduction::kMean);
+    return std::pair(adam(std::move(state), shared, count, rate), value);
   });
 
-  State state = initial_state(device);
-  std::int64_t count = 0;
-  for (int epoch = 1; epoch <= epochs; ++epoch) {
+  std::vector<State> states;
+  int epoch = 0;
+  for (const oc::Device& device : group.devices()) {
+    State& state = states.emplace_back(initial_state(device));
+    if (std::filesystem::exists(checkpoint)) epoch = restore(checkpoint, state);
+  }
+
+  const std::int64_t steps = labels.back().size() / kBatch;
+  for (; epoch < epochs; ++epoch) {
     const auto start = std::chrono::steady_clock::now();
     Tensor value;
-    for (std::int64_t first = 0; first + kBatch <= data.labels.size(); first += kBatch) {
-      // The step gets the last handles on the state, so it updates that in place.
-      std::tie(state, value) = step(std::exchange(state, {}), first, ++count);
+    for (std::int64_t n = 0; n < steps; ++n) {
+      // The step gets the last handles on the states, so it updates them in place.
+      auto results = step(std::exchange(states, {}), n * kBatch, (epoch * steps) + n + 1,
+                          1e-3 * std::pow(0.85, epoch));
+      for (auto& [state, ignored] : results) states.push_back(std::move(state));
+      value = results[0].second;
     }
-    const Tensor right = oc::argmax(logits(state.network, test.images), 1, true) == test.labels;
-    const auto accuracy = oc::mean(right).item<double>();
+    const auto last_loss = value.item<float>();
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-    std::printf("epoch %d: loss %.3f, test accuracy %.1f%%, %.2f s\n", epoch, value.item<float>(),
-                100 * accuracy, time.count());
+    const Tensor right = oc::argmax(logits(states[0].network, test.images), 1, true) == test.labels;
+    std::printf("epoch %d: loss %.3f, test accuracy %.1f%%, %.2f s, %.0f steps/s\n", epoch + 1,
+                last_loss, 100 * oc::mean(right).item<double>(), time.count(),
+                static_cast<double>(steps) / time.count());
+    if (!checkpoint.empty()) save(checkpoint, states[0], epoch + 1);
+  }
+
+  for (std::size_t n = 0; n < states[0].network.size(); ++n) {
+    if (states[0].network[n].fetch<float>().get() != states[1].network[n].fetch<float>().get()) {
+      throw std::runtime_error("the workers' weights differ");
+    }
   }
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
+  std::map<std::string, std::string> options = {
+      {"--epochs", "8"}, {"--checkpoint", ""}, {"--data", fashion_mnist::kDebianFolder}};
+  for (int n = 1; n < argc; n += 2) {
+    if (n + 1 == argc || !options.contains(argv[n])) {
+      std::fprintf(stderr,
+                   "usage: train [--epochs N] [--checkpoint FILE.safetensors] [--data FOLDER]\n");
+      return 2;
+    }
+    options[argv[n]] = argv[n + 1];
+  }
   try {
-    train(argc > 1 ? std::stoi(argv[1]) : 3, argc > 2 ? argv[2] : fashion_mnist::kDebianFolder);
+    train(std::stoi(options["--epochs"]), options["--checkpoint"], options["--data"]);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "train: %s\n", error.what());
     return 1;

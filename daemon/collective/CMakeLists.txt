@@ -15,4 +15,4 @@ add_library(
   routing.cc)
 target_link_libraries(opchain_collective PUBLIC opchain_runtime opchain_proto PRIVATE opchain_ucc)
 # Vectorises its plain loops.
-set_source_files_properties(fold.cc PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(fold.cc PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")

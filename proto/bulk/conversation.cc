@@ -119,6 +119,7 @@ Async<Status> Conversation::write_elements(const TensorView& view, std::int64_t 
 }
 
 Async<Status> Conversation::ask(const v1::BulkRequest& request, v1::BulkReply& reply) {
+  asked = true;
   answered = false;
   Status status = co_await send(request);
   for (reply.set_pending(true); status.ok() && reply.pending();) status = co_await receive(reply);

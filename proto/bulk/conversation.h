@@ -33,8 +33,10 @@ class Conversation {
 
   // How long the other end may leave a call without progress.
   Duration patience = kForever;
-  // Whether that was the failure, and whether anything has been received since this was reset.
+  // Whether that was the failure.
   bool timed_out = false;
+  // Whether there has been a request, and whether any byte has come since the last.
+  bool asked = false;
   bool answered = false;
   // If set, it counts the bytes that move.
   std::atomic<std::size_t>* progress = nullptr;

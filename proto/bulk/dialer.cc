@@ -52,7 +52,7 @@ PipePool::Call::~Call() {
   if (pool.closed_) return;
   Kept& kept = pool.touch(key);
   // Something else listens there.
-  if (is_new && !answered && !timed_out && !pipe().severed()) kept.unreachable = true;
+  if (is_new && asked && !answered && !timed_out && !pipe().severed()) kept.unreachable = true;
   if (finished && !pipe().severed() && kept.pipes.size() < Limits::kMaxIdlePipes) {
     kept.pipes.push_back(release());
   }

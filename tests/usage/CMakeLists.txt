@@ -16,9 +16,10 @@ endif()
 if(OPCHAIN_BUILD_EXTRAS)
   add_test(NAME "an outside project builds and runs the README example against the installed package"
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package.sh ${PROJECT_BINARY_DIR} ${CMAKE_COMMAND})
-  add_test(NAME "the training example learns Fashion-MNIST" COMMAND train 1)
-  set_tests_properties("the training example learns Fashion-MNIST"
-                       PROPERTIES PASS_REGULAR_EXPRESSION "test accuracy 8[0-9]")
+  add_test(NAME "the training example reaches 87% on two workers, and resumes to the same bits"
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/train.sh $<TARGET_FILE:train>)
+  set_tests_properties("the training example reaches 87% on two workers, and resumes to the same bits"
+                       PROPERTIES PROCESSORS 2)
   add_test(NAME "the demo classifies Fashion-MNIST as NumPy does" COMMAND nearest)
   set_tests_properties("the demo classifies Fashion-MNIST as NumPy does"
                        PROPERTIES PASS_REGULAR_EXPRESSION "8497 of 10000 correct" PROCESSORS 2)

@@ -25,6 +25,11 @@ void check_count(std::string_view op, const Group& group, std::size_t count) {
       .error();
 }
 
+TensorSpec without_axis(TensorSpec spec, std::size_t axis) {
+  if (axis < spec.shape.size()) spec.shape.erase(spec.shape.begin() + axis);
+  return spec;
+}
+
 // Shapes that aren't known yet are left to the workers. They may differ along `free_axis`.
 void check_parts(std::string_view op, const Group& group, const Tensors& parts,
                  std::optional<std::size_t> free_axis = {}) {
@@ -39,11 +44,8 @@ void check_parts(std::string_view op, const Group& group, const Tensors& parts,
       require_device(op, part, device);
     }
     if (first == nullptr || part.known_spec() == nullptr || part.spec == *first) continue;
-    TensorSpec spec = part.spec;
-    if (free_axis && *free_axis < std::min(spec.shape.size(), first->shape.size())) {
-      spec.shape[*free_axis] = first->shape[*free_axis];
-    }
-    if (spec == *first) continue;
+    if (free_axis && without_axis(part.spec, *free_axis) == without_axis(*first, *free_axis))
+      continue;
     throw invalid("{}: the ranks disagree: rank 0 has {}, and rank {} has {}", op,
                   to_string(*first), rank, to_string(part.spec))
         .error();
