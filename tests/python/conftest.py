@@ -1,4 +1,4 @@
-"""What the Python tests share: one real worker for each file, and seeded Hypothesis."""
+"""What the Python tests share: real workers for each file, and seeded Hypothesis."""
 
 import json
 import os
@@ -27,6 +27,19 @@ def cluster():
     """The default for tensors. A failure that a test leaves unseen fails the file."""
     with oc.launch(1, threads=2) as launched:
         yield launched
+
+
+@pytest.fixture(scope="module")
+def workers():
+    """Three of them. A failure that a test leaves unseen fails the file."""
+    with oc.launch(3, threads=1) as launched:
+        yield launched
+
+
+@pytest.fixture(scope="module")
+def group(workers):
+    """With a timeout, so that ranks which wait for each other fail the test instead of hanging."""
+    return oc.Group(workers.devices, timeout=30)
 
 
 def worker_status(device):

@@ -1,5 +1,6 @@
 """Operands for Hypothesis, and the comparison of a call with NumPy and array-api-strict."""
 
+import functools
 import warnings
 from dataclasses import dataclass
 
@@ -84,22 +85,22 @@ class Operand:
     def ndim(self):
         return self.values.ndim
 
-    def tensor(self):
-        values = self.values
+    def tensor(self, device=None):
+        values, upload = self.values, functools.partial(oc.asarray, device=device)
         match self.layout if values.ndim else "dense":
             case "transposed":
-                return oc.asarray(values.T.copy()).T
+                return upload(values.T.copy()).T
             case "reversed":
-                return oc.flip(oc.asarray(np.flip(values).copy()))
+                return oc.flip(upload(np.flip(values).copy()))
             case "broadcast":
-                return oc.broadcast_to(oc.asarray(values[..., :1].copy()), values.shape)
+                return oc.broadcast_to(upload(values[..., :1].copy()), values.shape)
             case "stepped" | "offset":
                 n = values.shape[-1]
                 place = slice(1, 2 * n + 1, 2) if self.layout == "stepped" else slice(1, n + 1)
                 base = np.ones((*values.shape[:-1], 2 * n + 2), values.dtype)
                 base[..., place] = values
-                return oc.asarray(base)[..., place]
-        return oc.asarray(values)
+                return upload(base)[..., place]
+        return upload(values)
 
 
 @st.composite

@@ -71,6 +71,45 @@ def test_sigint_interrupts_a_wait_and_the_session_goes_on(name, tmp_path):
             assert process.wait(PATIENCE) == 0
 
 
+GROUP_TEMPLATE = """
+cluster = oc.launch(2)
+group = oc.Group(cluster.devices)
+step = group.function(lambda rank, x: rank.all_reduce(x))
+x = group.replicate(np.ones((), "float32"))
+step(x)
+worker, scope = children()[1], oc.Scope()
+cluster.sync()
+try:
+    print("waiting")
+    with scope:
+        {wait}
+except KeyboardInterrupt:
+    print(time.monotonic())
+os.kill(worker, signal.SIGCONT)
+scope.cancel()
+cluster.sync()
+print([int(each) for each in group.all_reduce(x) + step(x)])
+"""
+LATE = "late = endless(group.devices[1])"
+GROUP_WAITS = {
+    "a collective": f"{LATE}; group.all_reduce([x[0], late])[0].item()",
+    "a function": f"{LATE}; step([x[0], late])[0].item()",
+    "a barrier": f"{LATE}; group.barrier(); cluster.sync()",
+    "a recv": "group[0].recv(1).item()",
+    "back-pressure on collectives": f"{LATE}; [group.all_reduce(x) for _ in range(10**6)]",
+    "back-pressure on functions": f"{LATE}; [step(x) for _ in range(10**6)]",
+    "making a group": f"{STOP}; oc.Group(cluster.devices)",
+}
+
+
+@pytest.mark.parametrize("name", GROUP_WAITS)
+def test_r14_sigint_interrupts_a_groups_wait_and_the_group_goes_on(name):
+    with started(command(GROUP_TEMPLATE.format(wait=GROUP_WAITS[name]))) as process:
+        assert interrupt_when_blocked(process) < PROMPTLY
+        assert read_line(process) == "[2, 2, 2, 2]"
+        assert process.wait(PATIENCE) == 0
+
+
 def test_an_interrupted_write_leaves_the_tensor_as_it_was():
     source = """
         x, steps, scope = oc.zeros(2), 0, oc.Scope()

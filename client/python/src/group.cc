@@ -21,8 +21,18 @@ TensorList list_of(Tensors tensors) {
   return objects;
 }
 
+// Before an argument is read, which in a trace would be blamed for its device.
+void refuse_in_trace() { detail::refuse_while_tracing("call a whole Group, only its own Rank"); }
+
+// What isn't a Tensor yet goes to the first rank.
+Tensor source_of(Call& call, const Group& group, nb::handle x) {
+  refuse_in_trace();
+  return tensor_on(call, group.devices()[0], x);
+}
+
 // A tuple, since another thread may change a list during a wait.
 nb::tuple entries(std::string_view op, const Group& group, nb::handle parts) {
+  refuse_in_trace();
   if (!PyList_Check(parts.ptr()) && !PyTuple_Check(parts.ptr())) {
     throw invalid(Cause::kDType, "{}: it needs a list with one entry for each rank, not a {}", op,
                   nb::inst_name(parts).c_str())
@@ -68,7 +78,8 @@ AnyList all_reduce(const Group& group, const Parts& parts, std::string_view op) 
 
 TensorList shard(const Group& group, TensorLike x, std::int64_t axis) {
   Call call;
-  if (Array::of(x.object) != nullptr) return list_of(group.shard(call.tensor(x.object), axis));
+  if (Array::of(x.object) != nullptr)
+    return list_of(group.shard(source_of(call, group, x.object), axis));
   const nb::object pieces = from_package("_groups", "pieces")(x.object, group.size(), axis);
   return list_of(tensors_of(call, "shard", group, pieces));
 }
@@ -81,9 +92,10 @@ AnyList replicate(const Group& group, nb::handle x) {
   const Tree tree(x, is_number ? Tree::Numbers::kLeavesWithBools : Tree::Numbers::kConstants,
                   leaves);
   std::vector<Tensors> lists(group.size());
-  for (const Tensor& leaf : tensors_on(call, group.devices()[0], leaves)) {
+  for (const nb::object& leaf : leaves) {
     auto list = lists.begin();
-    for (Tensor& replica : group.replicate(leaf)) (list++)->push_back(std::move(replica));
+    for (Tensor& replica : group.replicate(source_of(call, group, leaf)))
+      (list++)->push_back(std::move(replica));
   }
   AnyList results;
   for (Tensors& list : lists) results.append(filled(tree, std::move(list)));
@@ -155,7 +167,7 @@ void bind_collectives(nb::class_<Group>& group) {
           "broadcast",
           [](const Group& self, TensorLike x) {
             Call call;
-            return list_of(self.broadcast(tensor_on(call, self.devices()[0], x.object)));
+            return list_of(self.broadcast(source_of(call, self, x.object)));
           },
           "x"_a, "From the rank that has x to every rank.")
       .def(
@@ -176,8 +188,7 @@ void bind_collectives(nb::class_<Group>& group) {
           "scatter",
           [](const Group& self, TensorLike x, std::int64_t axis, const Counts& counts) {
             Call call;
-            return list_of(
-                self.scatter(tensor_on(call, self.devices()[0], x.object), split_of(axis, counts)));
+            return list_of(self.scatter(source_of(call, self, x.object), split_of(axis, counts)));
           },
           "x"_a, "axis"_a = 0, "counts"_a = none,
           "Splits x from the rank that has it: equally, or with counts[i] entries for rank i.")
