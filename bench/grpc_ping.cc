@@ -1,11 +1,9 @@
 // The floor of a round trip: 64 bytes echoed by another process on a synchronous gRPC stream.
 #include <grpcpp/grpcpp.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 
 #include <array>
-#include <csignal>
 
+#include "bench/child.h"
 #include "bench/measure.h"
 #include "opchain/v1/worker.grpc.pb.h"
 #include "proto/channel.h"
@@ -25,8 +23,7 @@ class Echo final : public v1::Worker::Service {
   }
 };
 
-[[noreturn]] void serve(int port_pipe) {
-  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+void serve(int port_pipe) {
   wire::skip_deadlock_detection();
   Echo echo;
   int port = 0;
@@ -35,7 +32,6 @@ class Echo final : public v1::Worker::Service {
                           .RegisterService(&echo)
                           .BuildAndStart();
   if (::write(port_pipe, &port, sizeof port) == sizeof port) server->Wait();
-  ::_exit(1);
 }
 
 }  // namespace
@@ -44,9 +40,7 @@ Samples grpc_ping() {
   constexpr int kTrips = 2000;
   std::array<int, 2> ends{};
   require(::pipe(ends.data()) == 0, "no pipe");
-  const pid_t child = ::fork();
-  require(child >= 0, "no child");
-  if (child == 0) serve(ends[1]);
+  const Child child([&] { serve(ends[1]); });
   int port = 0;
   require(::read(ends[0], &port, sizeof port) == sizeof port, "no port");
 
@@ -65,8 +59,6 @@ Samples grpc_ping() {
     });
     if (repeat > 0) samples["gRPC ping"].push_back(time / kTrips * 1e6);
   }
-  ::kill(child, SIGKILL);
-  ::waitpid(child, nullptr, 0);
   return samples;
 }
 

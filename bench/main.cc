@@ -13,6 +13,16 @@ int main(int argc, char** argv) {
       {"node", bench::node},
       {"footprint", bench::footprint},
       {"nearest-floor", bench::nearest_floor},
+      {"transfer-local", [] { return bench::transfers(""); }},
+      {"transfer-tcp", [] { return bench::transfers("tcp"); }},
+      {"transfer-grpc", [] { return bench::transfers("grpc"); }},
+      {"memcpy-floor", bench::memcpy_floor},
+      {"socket-floor", bench::socket_floor},
+      {"all-reduce-local", [] { return bench::all_reduce(""); }},
+      {"all-reduce-tcp", [] { return bench::all_reduce("tcp"); }},
+      {"all-reduce-crowded", bench::crowded_all_reduce},
+      {"all-reduce-floor", bench::all_reduce_floor},
+      {"collectives", bench::collectives},
   };
   if (argc != 2 || !workloads.contains(argv[1])) {
     fmt::print(stderr, "this program is run by scripts/bench\n");

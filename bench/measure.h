@@ -2,7 +2,9 @@
 // run.py turns those into medians and ratios.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
+#include <cstdint>
 #include <map>
 #include <stdexcept>
 #include <string>
@@ -23,6 +25,24 @@ inline void require(bool holds, std::string_view what) {
   if (!holds) throw std::runtime_error("wrong result: " + std::string(what));
 }
 
+// Microseconds a step of `burst(steps)`. The warm-up finds how many steps fill a tenth of a second.
+// mpi.c and measure.py have the same rule.
+template <class Burst>
+std::vector<double> time_bursts(Burst burst) {
+  int steps = 4;
+  const auto time = [&] { return seconds([&] { burst(steps); }); };
+  time();
+  double elapsed = 0;
+  while ((elapsed = time()) < 0.02) steps *= 4;
+  steps = std::max(4, static_cast<int>(steps * 0.1 / elapsed));
+  std::vector<double> samples(4);
+  for (double& sample : samples) sample = time() / steps * 1e6;
+  return samples;
+}
+
+constexpr std::int64_t kKiB = 1024, kMiB = kKiB * kKiB;
+constexpr std::int64_t kAllReduceBytes[] = {kKiB, kMiB, 64 * kMiB};
+
 // workloads.cc
 Samples chain();
 Samples round_trip();
@@ -33,5 +53,16 @@ Samples matmul();
 Samples nearest_floor();
 // grpc_ping.cc
 Samples grpc_ping();
+// transfers.cc. Here and below, an empty `channel` means the default settings.
+Samples transfers(const std::string& channel);
+// transfer_floors.cc
+Samples memcpy_floor();
+Samples socket_floor();
+// collectives.cc
+Samples all_reduce(const std::string& channel);
+Samples crowded_all_reduce();
+Samples collectives();
+// all_reduce_floor.cc
+Samples all_reduce_floor();
 
 }  // namespace opchain::bench

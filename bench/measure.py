@@ -12,6 +12,8 @@ Samples = dict[str, list[float]]
 
 ELEMENTS = 16
 SIZES = (2**10, 2**16, 2**24)
+KIB, MIB = 2**10, 2**20
+ALL_REDUCE_BYTES = (KIB, MIB, 64 * MIB)
 
 
 def seconds_per_step(burst: Callable[[int], Any], steps: int, repeats: int = 3) -> list[float]:
@@ -24,6 +26,24 @@ def seconds_per_step(burst: Callable[[int], Any], steps: int, repeats: int = 3) 
         if float(result[-1]) != steps:
             raise RuntimeError(f"wrong result: {result}")
     return times[1:]
+
+
+def time_bursts(
+    burst: Callable[[int], Any], agree: Callable[[float], float] = float
+) -> list[float]:
+    """As in measure.h. Ranks that each call this need `agree` to give them all the same time."""
+
+    def seconds(steps: int) -> float:
+        start = time.perf_counter()
+        burst(steps)
+        return agree(time.perf_counter() - start)
+
+    steps = 4
+    seconds(steps)
+    while (elapsed := seconds(steps)) < 0.02:
+        steps *= 4
+    steps = max(4, int(steps * 0.1 / elapsed))
+    return microseconds([seconds(steps) / steps for _ in range(4)])
 
 
 def rates(times: list[float]) -> list[float]:

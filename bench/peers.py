@@ -5,12 +5,14 @@ Each peer is imported only in the process that times it.
 
 import functools
 import json
-import multiprocessing
 import os
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
+from collectives import gloo_all_reduce
+from launchers import rpc_ranks, start_ray
 from measure import (
     ELEMENTS,
     EXPRESSIONS,
@@ -22,7 +24,8 @@ from measure import (
     time_expression,
     time_first_calls,
 )
-from training import on_torch, read_idx
+from training import on_ddp, on_torch, read_idx
+from transfers import ray_transfers, rpc_transfers
 
 
 def torch_chain() -> Samples:
@@ -38,25 +41,9 @@ def torch_chain() -> Samples:
         return {"local PyTorch eager": rates(seconds_per_step(burst, 300_000))}
 
 
-def join_rpc(rank: int) -> Any:
-    from torch.distributed import rpc
-
-    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="29500", TP_SOCKET_IFNAME="lo")
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    rpc.init_rpc(f"rank{rank}", rank=rank, world_size=2)
-    return rpc
-
-
-def serve_rpc() -> None:
-    join_rpc(1).shutdown()
-
-
 def torch_rpc_round_trip() -> Samples:
     import torch
-
-    server = multiprocessing.get_context("spawn").Process(target=serve_rpc, daemon=True)
-    server.start()
-    rpc = join_rpc(0)
+    from torch.distributed import rpc
 
     def burst(steps: int) -> Any:
         x, y = torch.zeros(ELEMENTS), torch.ones(ELEMENTS)
@@ -64,10 +51,8 @@ def torch_rpc_round_trip() -> Samples:
             x = rpc.rpc_sync("rank1", torch.add, args=(x, y))
         return x
 
-    times = seconds_per_step(burst, 2000)
-    rpc.shutdown()
-    server.join()
-    return {"PyTorch RPC": microseconds(times)}
+    with rpc_ranks(2):
+        return {"PyTorch RPC": microseconds(seconds_per_step(burst, 2000))}
 
 
 class Adder:
@@ -78,14 +63,6 @@ class Adder:
 
     def add(self, x: Any) -> Any:
         return x + self.y
-
-
-def start_ray() -> Any:
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    import ray
-
-    ray.init(include_dashboard=False, resources={"TPU": 0}, _node_ip_address="127.0.0.1")
-    return ray
 
 
 def ray_round_trip() -> Samples:
@@ -159,7 +136,7 @@ def xla_expressions() -> Samples:
 
 
 if __name__ == "__main__":
-    peers = (
+    peers: tuple[Callable[..., Samples], ...] = (
         torch_chain,
         torch_rpc_round_trip,
         ray_round_trip,
@@ -167,5 +144,9 @@ if __name__ == "__main__":
         xla_expressions,
         xla_first_call,
         on_torch,
+        on_ddp,
+        ray_transfers,
+        rpc_transfers,
+        gloo_all_reduce,
     )
-    print(json.dumps({peer.__name__: peer for peer in peers}[sys.argv[1]]()))
+    print(json.dumps({peer.__name__: peer for peer in peers}[sys.argv[1]](*sys.argv[2:])))

@@ -3,76 +3,22 @@
 import argparse
 import functools
 import json
-import os
 import re
-import subprocess
 import sys
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
-from pathlib import Path
-from statistics import median
+from collections.abc import Iterator
+from dataclasses import asdict
 
+from contenders import PROGRAMS, medians, native, output, peer, python
+from distributed import (
+    all_reduce_local,
+    all_reduce_tcp,
+    collectives,
+    train,
+    transfer_local,
+    transfer_tcp,
+)
 from measure import SIZES, Samples
-
-HERE = Path(__file__).resolve().parent
-PROGRAMS = HERE.parent / "build/release/bin"
-
-
-@dataclass
-class Row:
-    """opchain's figure against a peer's, a floor or a fixed limit."""
-
-    name: str
-    unit: str
-    opchain: float
-    against: str
-    reference: float
-    # How many times better opchain must be; None where the figure is only for the record.
-    target: float | None
-    more_is_better: bool = False
-
-    @property
-    def ratio(self) -> float:
-        ours, theirs = self.opchain, self.reference
-        return ours / theirs if self.more_is_better else theirs / ours
-
-    @property
-    def met(self) -> bool | None:
-        return None if self.target is None else self.ratio >= self.target
-
-
-def last_line(*command: str | Path) -> str:
-    # These would hold NumPy's OpenBLAS to an older processor's kernels.
-    environment = {key: value for key, value in os.environ.items() if "OPENBLAS" not in key}
-    environment["PYTHONPATH"] = str(PROGRAMS.parent / "python")
-    done = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
-    if done.returncode != 0:
-        sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
-    return done.stdout.splitlines()[-1]
-
-
-def native(name: str) -> Callable[[], Samples]:
-    return lambda: json.loads(last_line(PROGRAMS / "opchain_bench", name))
-
-
-def python(name: str) -> Callable[[], Samples]:
-    interpreter = HERE.parent / "build/python/bin/python"
-    return lambda: json.loads(last_line(interpreter, HERE / "workloads.py", name))
-
-
-def peer(name: str) -> Callable[[], Samples]:
-    return lambda: json.loads(last_line(sys.executable, HERE / "peers.py", name))
-
-
-def medians(rounds: int, *contenders: Callable[[], Samples]) -> dict[str, float]:
-    """The contenders take turns, so that a machine's drift falls on all of them."""
-    samples: Samples = defaultdict(list)
-    for _ in range(rounds):
-        for contender in contenders:
-            for label, values in contender().items():
-                samples[label] += values
-    return {label: median(values) for label, values in samples.items()}
+from rows import NEAR_FLOOR, Row, describe
 
 
 def chain() -> Iterator[Row]:
@@ -122,14 +68,6 @@ def node() -> Iterator[Row]:
         yield Row(f"node: {kind}", "ns", time, "limit", 100, 1)
 
 
-def train() -> Iterator[Row]:
-    figures = medians(2, python("on_opchain"), peer("on_torch"))
-    gap = max(abs(figures[f"opchain loss {n}"] - figures[f"PyTorch loss {n}"]) for n in range(20))
-    ours, theirs = figures["opchain"], figures["PyTorch"]
-    yield Row("train, one worker", "steps/s", ours, "one PyTorch process", theirs, None, True)
-    yield Row("train: 20 losses", "from PyTorch's", max(gap, 1e-9), "limit", 1e-4, 1)
-
-
 def matmul() -> Iterator[Row]:
     figures = medians(2, native("matmul"))
     for shape in (label.split()[1] for label in figures if label.startswith("opchain")):
@@ -139,7 +77,7 @@ def matmul() -> Iterator[Row]:
 
 
 def run_demo() -> Samples:
-    numbers = re.findall(r"[\d.]+", last_line(PROGRAMS / "nearest"))
+    numbers = re.findall(r"[\d.]+", output(PROGRAMS / "nearest")[-1])
     return {"opchain correct": [float(numbers[0])], "opchain": [float(numbers[3])]}
 
 
@@ -148,9 +86,8 @@ def nearest() -> Iterator[Row]:
     if figures["opchain correct"] != figures["NumPy correct"]:
         sys.exit(f"nearest: the results differ: {figures}")
     yield Row("nearest", "s", figures["opchain"], "NumPy", figures["NumPy"], 1.5)
-    # Where the first target lies beyond the floor, this one stands in for it.
     floor = "its matmuls alone"
-    yield Row("nearest", "s", figures["opchain"], floor, figures[floor], 1 / 1.15)
+    yield Row("nearest", "s", figures["opchain"], floor, figures[floor], NEAR_FLOOR)
 
 
 def footprint() -> Iterator[Row]:
@@ -161,23 +98,17 @@ def footprint() -> Iterator[Row]:
     yield Row("footprint: idle CPU", "% of a core", figures["cpu"], "limit", 0.1, 1)
 
 
-def figure(value: float) -> str:
-    return f"{value:,.0f}" if value >= 1000 else f"{value:.3g}"
-
-
-def describe(row: Row) -> str:
-    verdict = {None: "", True: "met", False: "MISSED"}[row.met]
-    target = "" if row.target is None else f"target {row.target:.2f}x"
-    ours, theirs = f"{figure(row.opchain)} {row.unit}", f"{row.against} {figure(row.reference)}"
-    return f"{row.name:28}{ours:24}{theirs:32}{row.ratio:6.2f}x  {target:14}{verdict}".rstrip()
-
-
 def main() -> None:
     workloads = {
         workload.__name__.replace("_", "-"): workload
         for workload in (
             chain,
             round_trip,
+            transfer_local,
+            transfer_tcp,
+            all_reduce_local,
+            all_reduce_tcp,
+            collectives,
             axpby,
             bias_gelu,
             first_call,

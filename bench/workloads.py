@@ -4,8 +4,10 @@ import functools
 import itertools
 import json
 import sys
+from collections.abc import Callable
 from typing import Any
 
+from collectives import all_reduce
 from measure import (
     ELEMENTS,
     EXPRESSIONS,
@@ -18,6 +20,7 @@ from measure import (
     time_first_calls,
 )
 from training import on_opchain
+from transfers import transfers
 
 import opchain as oc
 
@@ -64,5 +67,13 @@ def first_call() -> Samples:
 
 
 if __name__ == "__main__":
-    workloads = (chain, round_trip, expressions, first_call, on_opchain)
-    print(json.dumps({workload.__name__: workload for workload in workloads}[sys.argv[1]]()))
+    workloads: tuple[Callable[..., Samples], ...] = (
+        chain,
+        round_trip,
+        expressions,
+        first_call,
+        on_opchain,
+        transfers,
+        all_reduce,
+    )
+    print(json.dumps({each.__name__: each for each in workloads}[sys.argv[1]](*sys.argv[2:])))

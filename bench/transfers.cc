@@ -1,0 +1,46 @@
+// 256 MiB up, down and from worker to worker, through the public client.
+#include "bench/launch.h"
+#include "bench/payload.h"
+
+namespace opchain::bench {
+
+Samples transfers(const std::string& channel) {
+  const Cluster cluster = launch_on(channel, 2);
+  const Device first = cluster.devices()[0], second = cluster.devices()[1];
+  const Payload payload;
+  Tensor x, moved;
+  Samples samples;
+
+  const auto drop = [&] {
+    x = moved = {};
+    cluster.sync();
+  };
+  samples["C++ up"] = time_transfer(drop, [&] {
+    x = asarray(payload.words(), first);
+    cluster.sync();
+  });
+  read_payload(x.fetch_view().get().data.get());
+
+  // What moves is a new result each time, so no copy or mapping of it can be left from before.
+  const Tensor negated = -x;
+  const auto compute = [&] {
+    drop();
+    x = -negated;
+    cluster.sync();
+  };
+  samples["C++ down"] =
+      time_transfer(compute, [&] { read_payload(x.fetch_view().get().data.get()); });
+
+  payload.clear();
+  samples["C++ into a buffer"] = time_transfer(compute, [&] { x.fetch(payload.words()).get(); });
+  read_payload(payload.data());
+
+  samples["C++ across"] = time_transfer(compute, [&] {
+    moved = x.to_device(second);
+    cluster.sync();
+  });
+  read_payload(moved.fetch_view().get().data.get());
+  return samples;
+}
+
+}  // namespace opchain::bench
