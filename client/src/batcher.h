@@ -32,6 +32,7 @@ class Batcher {
                open_.cancels_size() ==
            0;
   }
+  bool has_ops() const { return open_.ops_size() > 0; }
   // Large enough to make gRPC's cost per message small, and small enough to stay in the cache.
   bool full() const { return open_.ops_size() >= kFullOps || open_bytes_ >= Limits::kChunkBytes; }
   // Only frees make it so.

@@ -11,7 +11,22 @@
 
 namespace opchain::detail {
 
+class Link;
+
+// The sessions of a cluster. Thread-safe.
+class LinkList {
+ public:
+  void add(const std::shared_ptr<Link>& link);
+  // Before a wait: what one worker is asked for may depend on ops that another hasn't been sent.
+  void send_all();
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<Link>> links_;
+};
+
 struct Context {
+  LinkList links;
   FailureLedger failures;
   // Users' code runs here and never on the I/O thread, so it may call anything.
   TaskThreads continuations{1};

@@ -39,6 +39,7 @@ void FutureState::wait() {
 bool FutureState::wait_for(std::chrono::duration<double> timeout) {
   if (ready()) return true;
   refuse_if_forked();
+  context_->links.send_all();
   const auto now = std::chrono::steady_clock::now;
   const Time start = now();
   const Time end =

@@ -73,6 +73,11 @@ void Link::issue(Issue& issue) {
   if (!ended.ok() && issue.reply) issue.reply({std::move(ended)});
 }
 
+void Link::await_room(std::uint32_t device) {
+  std::unique_lock lock(mutex_);
+  await_credit(lock, {.name = {}, .device = device}, ChainOwner::current());
+}
+
 void Link::issue_together(Link& a, Issue& first, Link& b, Issue& second,
                           absl::FunctionRef<void()> between) {
   if (&a == &b) {
@@ -178,6 +183,25 @@ void Link::write() {
   if (const std::optional<grpc::ByteBuffer> message = batcher_.next()) {
     writing_ = true;
     stream_->Write(*message, tag());
+  }
+}
+
+void Link::send_now() {
+  const std::lock_guard lock(mutex_);
+  if (batcher_.has_ops()) send(true);
+}
+
+void LinkList::add(const std::shared_ptr<Link>& link) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(links_, [](const std::weak_ptr<Link>& known) { return known.expired(); });
+  links_.push_back(link);
+}
+
+void LinkList::send_all() {
+  const std::lock_guard lock(mutex_);
+  if (links_.size() == 1) return;
+  for (const std::weak_ptr<Link>& known : links_) {
+    if (const std::shared_ptr<Link> link = known.lock()) link->send_now();
   }
 }
 

@@ -64,10 +64,12 @@ class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
 
   // Gives the outputs their ids. It waits for credit, and throws if the caller's scope has ended.
   void issue(Issue& issue);
-  // The same for two ops, with no other op of either session between them. `between` completes the
-  // second once the first has its ids. Ops wait for the memory of earlier transfers only, and this
-  // is what gives a transfer's two ends one place in the order of all sessions. A link that has
-  // ended drops its op's reply.
+  // Just the wait, for an op on the caller's chain.
+  void await_room(std::uint32_t device);
+  // As issue() for two ops, with no other op of either session between them. `between` completes
+  // the second once the first has its ids. Ops wait for the memory of earlier transfers only, and
+  // this is what gives a transfer's two ends one place in the order of all sessions. A link that
+  // has ended drops its op's reply.
   static void issue_together(Link& a, Issue& first, Link& b, Issue& second,
                              absl::FunctionRef<void()> between);
   void free(TensorState& tensor);
@@ -77,6 +79,7 @@ class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
   void abstain(Seat& seat, bool cancelled);
   void end_chains(const ChainOwner& owner);
 
+  void send_now();
   enum class Tick { kWatch, kBusy, kDone };
   Tick tick();
 

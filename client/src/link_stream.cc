@@ -29,6 +29,7 @@ Answer decode(v1::Result& result) {
 }  // namespace
 
 void Link::start() {
+  context_->links.add(shared_from_this());
   loop_.post([self = shared_from_this()] {
     self->keep_connected();
     self->beat();

@@ -4,7 +4,6 @@ add_library(
   opchain_collective STATIC
   builtin_engine.cc
   fabric.cc
-  fold.cc
   frame.cc
   mailbox.cc
   meeting.cc
@@ -13,6 +12,10 @@ add_library(
   rank_link.cc
   roll_call.cc
   routing.cc)
-target_link_libraries(opchain_collective PUBLIC opchain_runtime opchain_proto PRIVATE opchain_ucc)
+target_link_libraries(opchain_collective PUBLIC opchain_runtime opchain_proto PRIVATE opchain_fold
+                                                                       opchain_ucc)
+
+add_library(opchain_fold STATIC fold.cc)
+target_link_libraries(opchain_fold PUBLIC opchain_ops)
 # Vectorises its plain loops.
-set_source_files_properties(fold.cc PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+target_compile_options(opchain_fold PRIVATE -O3 -fno-trapping-math)

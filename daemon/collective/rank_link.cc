@@ -21,7 +21,7 @@ bool Parcel::was_sound() const {
   return (frame_.flags & Frame::kLent) == 0 || (link_->is_open() && link_->pipe_->loans_stand());
 }
 
-RankLink::RankLink(std::uint32_t peer, std::unique_ptr<wire::Pipe> pipe, const Account& account)
+RankLink::RankLink(std::uint32_t peer, std::unique_ptr<wire::Pipe> pipe, Account& account)
     : peer_(peer),
       channel_(pipe->channel()),
       account_(account),
@@ -52,7 +52,8 @@ void RankLink::send_data(Frame frame, HeldBytes bytes) {
   frame.bytes = bytes.bytes;
   std::optional<wire::Loan> loan;
   if (channel_ == Channel::kShm && bytes.bytes >= kMinLoanBytes) {
-    const std::optional<SharedRegion> region = account_.locate(*bytes.storage, bytes.data);
+    const std::optional<SharedRegion> region =
+        account_.locate(*bytes.storage, {bytes.data, bytes.bytes});
     if (region) loan = pipe_->lend(region->descriptor, region->offset);
   }
   if (!loan) {

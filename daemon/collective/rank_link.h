@@ -62,7 +62,7 @@ class RankLink {
   };
 
   // It lends only storage of `account`.
-  RankLink(std::uint32_t peer, std::unique_ptr<wire::Pipe> pipe, const Account& account);
+  RankLink(std::uint32_t peer, std::unique_ptr<wire::Pipe> pipe, Account& account);
 
   Channel channel() const { return channel_; }
   bool is_open() const { return pipe_ != nullptr; }
@@ -98,7 +98,7 @@ class RankLink {
 
   const std::uint32_t peer_;
   const Channel channel_;
-  const Account& account_;
+  Account& account_;
   // Declared before the pipe, which must tell the peer that they are void before they go.
   absl::flat_hash_map<PieceId, Ref<Storage>> loans_;
   std::unique_ptr<wire::Pipe> pipe_;

@@ -120,8 +120,13 @@ class Heap {
   // Returns pooled memory to the system until at most `keep_bytes` remain.
   virtual void trim(std::size_t keep_bytes) = 0;
 
-  // For an address within a large buffer of a shareable heap; otherwise nothing.
+  // For an address within a buffer that other processes can map; otherwise nothing.
   virtual std::optional<SharedRegion> locate(const std::byte*) const { return std::nullopt; }
+  // So many bytes of a buffer of this size have been copied to a process that could have mapped
+  // them.
+  virtual void note_copied(std::size_t /*buffer_bytes*/, std::size_t /*bytes*/) {}
+  // Whether the next buffer of this size is to be one that they can map.
+  virtual bool would_share(std::size_t /*buffer_bytes*/) const { return false; }
 };
 
 enum class Sharing : bool { kPrivate, kShareable };
@@ -148,7 +153,7 @@ class Device {
   virtual std::string description() const = 0;
   virtual KernelCounts kernel_counts() const = 0;
 
-  // A shareable heap keeps its large buffers where other processes of the host can map them.
+  // A shareable heap may put large buffers where other processes of the host can map them.
   virtual std::unique_ptr<Heap> make_heap(Sharing sharing) = 0;
   virtual std::unique_ptr<Stream> make_stream() = 0;
   // Null if the device's memory is the host's, whose transfers need no staging.

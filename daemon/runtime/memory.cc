@@ -40,8 +40,17 @@ Ref<Storage> Account::try_allocate(std::size_t bytes) {
   return new Storage(this, data, bytes);
 }
 
-std::optional<SharedRegion> Account::locate(const Storage& storage, const std::byte* data) const {
-  return &storage.account() == this ? heap_->locate(data) : std::nullopt;
+std::optional<SharedRegion> Account::locate(const Storage& storage,
+                                            std::span<const std::byte> bytes) {
+  if (&storage.account() != this) return std::nullopt;
+  const std::optional<SharedRegion> region = heap_->locate(bytes.data());
+  if (!region) heap_->note_copied(storage.bytes(), bytes.size());
+  return region;
+}
+
+bool Account::is_misplaced(const Storage& storage) const {
+  return &storage.account() == this && heap_->would_share(storage.bytes()) &&
+         !heap_->locate(storage.data());
 }
 
 void Account::release(std::byte* data, std::size_t bytes, bool reusable) {

@@ -32,9 +32,12 @@ class Account : public Counted<Account>, public boost::intrusive::list_base_hook
   Status shortage(std::size_t bytes) const;
   std::size_t quota_bytes() const { return quota_bytes_; }
 
-  // Where a process that may see this session's memory finds `data`, which lies in `storage`.
-  // Nothing if that isn't shareable, or is another session's.
-  std::optional<SharedRegion> locate(const Storage& storage, const std::byte* data) const;
+  // Where a process that may see this session's memory finds `bytes`, which lie in `storage`.
+  // Nothing if they must be copied for it, as another session's always must. The heap learns from
+  // that.
+  std::optional<SharedRegion> locate(const Storage& storage, std::span<const std::byte> bytes);
+  // Whether a copy of it could be located, where it can't itself.
+  bool is_misplaced(const Storage& storage) const;
 
  private:
   friend Storage;

@@ -33,8 +33,12 @@ class BulkConnection {
   Async<bool> receive(Duration patience) {
     co_await GoTo(plane_.reactor);
     conversation_->patience = patience;
+    conversation_->answered = false;
     const Status status = co_await conversation_->receive(request_);
     co_await GoTo(frontend_.loop);
+    if (!status.ok() && conversation_->answered) {
+      static_cast<void>(frontend_.deny(caller_, "a bulk request that it can't read"));
+    }
     co_return status.ok();
   }
 
@@ -134,12 +138,16 @@ class BulkConnection {
     });
   }
 
-  void try_to_lend(Session& session, const HeldTensor& tensor, std::int64_t first) {
-    const Account& account = session.account(tensor.device);
-    if (!tensor.view.dense() || tensor.view.size() == first || plane_.carrier.stages(tensor.device))
+  void try_to_lend(Session& session, const HeldTensor& tensor, ElementRange range) {
+    if (conversation_->pipe().channel() != Channel::kShm || !tensor.view.dense() ||
+        range.first == range.end || plane_.carrier.stages(tensor.device)) {
       return;
-    const std::byte* const start = tensor.view.data + (first * item_size(tensor.view.dtype));
-    const std::optional<SharedRegion> region = account.locate(*tensor.storage, start);
+    }
+    Account& account = session.account(tensor.device);
+    const std::size_t item = item_size(tensor.view.dtype);
+    const std::optional<SharedRegion> region =
+        account.locate(*tensor.storage,
+                       {tensor.view.data + (range.first * item), (range.end - range.first) * item});
     const std::optional<wire::Loan> loan =
         region ? conversation_->pipe().lend(region->descriptor, region->offset) : std::nullopt;
     if (!loan) return;
@@ -156,7 +164,7 @@ class BulkConnection {
         element_range(tensor.view, request_.offset(), request_.length());
     if (!range.ok()) co_return refuse(range.status());
     wire::encode(tensor.view, *reply_.mutable_spec());
-    try_to_lend(*endpoint.session(), tensor, range->first);
+    try_to_lend(*endpoint.session(), tensor, *range);
 
     co_await GoTo(plane_.reactor);
     // A reader that waits for memory may take any time.
@@ -218,6 +226,8 @@ wire::Detached serve_bulk(Frontend& frontend, Descriptor socket, Channel channel
   if (pipe.ok()) {
     connection.emplace(frontend, std::move(*pipe), std::move(caller));
     open = co_await connection->receive(patience);
+  } else if (pipe.status().code() == ErrorCode::kInvalidArgument) {
+    static_cast<void>(frontend.deny(caller, pipe.status().message()));
   }
   --plane.strangers;
   while (open) {

@@ -84,9 +84,9 @@ Result<std::unique_ptr<Pipe>> open_shared_pipe(Descriptor socket, std::size_t ri
 Result<std::unique_ptr<Pipe>> accept_pipe(Descriptor socket, Channel channel) {
   std::array<char, kGreeting.size()> greeting{};
   Descriptor file;
-  receive_with_file(socket.get(), greeting, file);
+  if (receive_with_file(socket.get(), greeting, file) <= 0) return broken("it said nothing");
   if (std::string_view(greeting.data(), greeting.size()) != kGreeting) {
-    return broken("it doesn't speak the bulk protocol");
+    return invalid("a connection that doesn't speak the bulk protocol");
   }
   if (file) return make_shared_pipe(std::move(socket), file, false);
   return std::unique_ptr<Pipe>(std::make_unique<SocketPipe>(std::move(socket), channel));

@@ -70,7 +70,7 @@ Status broken(std::string_view cause);
 // accepts it once the socket is readable. A ring needs a Unix socket, and a power of two.
 Result<std::unique_ptr<Pipe>> open_socket_pipe(Descriptor socket, Channel channel);
 Result<std::unique_ptr<Pipe>> open_shared_pipe(Descriptor socket, std::size_t ring_bytes);
-// `channel` is that of a pipe without a ring.
+// `channel` is that of a pipe without a ring. A wrong greeting is kInvalidArgument.
 Result<std::unique_ptr<Pipe>> accept_pipe(Descriptor socket, Channel channel);
 
 }  // namespace opchain::wire

@@ -89,6 +89,7 @@ TEST_CASE("once compiled, small ops of every kind end inline, on a new stream to
 TEST_CASE("released pages serve other sizes, until they are trimmed") {
   const auto device = daemon::make_cpu_device({1});
   const auto heap = device->make_heap(GENERATE(Sharing::kPrivate, Sharing::kShareable));
+  for (const std::size_t size : {2, 3, 5, 8, 12}) heap->note_copied(size * kMiB, 2 * size * kMiB);
   // Keeps the arena mapped, so that its pages can be looked at.
   REQUIRE(heap->allocate(2 * kMiB) != nullptr);
   std::byte* first = heap->allocate(8 * kMiB);
@@ -112,10 +113,13 @@ TEST_CASE("released pages serve other sizes, until they are trimmed") {
   CHECK(resident_bytes(larger, 12 * kMiB) == 0);
 }
 
-TEST_CASE("a shareable buffer can be mapped read-only, and its file can't be resized") {
+TEST_CASE("a size that was copied twice is shared, in a file that can't be resized") {
   const auto device = daemon::make_cpu_device({1});
   const auto heap = device->make_heap(Sharing::kShareable);
-  REQUIRE(heap->allocate(kMiB + 1) != nullptr);
+  heap->note_copied(kMiB, kMiB);
+  CHECK(!heap->locate(heap->allocate(kMiB)));
+  heap->note_copied(kMiB, kMiB);
+  REQUIRE(heap->allocate(kMiB) != nullptr);
   std::byte* data = heap->allocate(kMiB);
   const std::optional<daemon::SharedRegion> region = heap->locate(data);
   REQUIRE(region);
@@ -129,6 +133,7 @@ TEST_CASE("a shareable buffer can be mapped read-only, and its file can't be res
 
   CHECK(!heap->locate(heap->allocate(64)));
   const auto unshared = device->make_heap(Sharing::kPrivate);
+  unshared->note_copied(kMiB, 2 * kMiB);
   CHECK(!unshared->locate(unshared->allocate(kMiB)));
 }
 

@@ -185,3 +185,14 @@ def test_a_collective_is_issued_on_shapes_that_only_the_workers_know(group):
     assert [each.tolist() for each in group.all_reduce(parts)] == [[3]] * 3
     uneven = [oc.nonzero(x)[0] for x in placed(group, list(np.tri(3)))]
     assert group.all_gather(uneven)[1].tolist() == [0, 0, 1, 0, 1, 2]
+
+
+def test_an_input_that_is_moved_to_shared_memory_keeps_its_values():
+    with oc.launch(2) as cluster:
+        group = oc.Group(cluster.devices)
+        values = np.arange(1 << 18)
+        parts = [oc.arange(len(values), device=device) for device in cluster.devices]
+        for _ in range(5):
+            assert np.array_equal(group.all_reduce(parts)[0].numpy(), 2 * values)
+            cluster.sync()
+        assert all(np.array_equal(part.numpy(), values) for part in parts)

@@ -1,5 +1,7 @@
 """Large uploads and fetches on each channel, and the life of a view of a worker's memory."""
 
+import inspect
+
 import numpy as np
 import pytest
 from conftest import worker_status
@@ -44,6 +46,13 @@ def is_shared(array):
             if start <= array.ctypes.data < end:
                 return "memfd:" in line
     return False
+
+
+def mapped_range():
+    """np.arange(2^20), in the worker's memory. That takes two fetches of its size first."""
+    views = [np.asarray(oc.arange(1 << 20)) for _ in range(3)]
+    assert [is_shared(view) for view in views] == [False, False, True]
+    return views[-1]
 
 
 @pytest.mark.parametrize("size", [65_535, 65_536, 262_144, 262_145, 4 * MIB, 19 * MIB + 3])
@@ -107,7 +116,9 @@ def test_only_asarray_is_read_only_and_a_write_to_a_copy_stays_there(devices):
 
 def test_a_view_keeps_its_values_when_the_tensor_is_written_or_dropped(devices):
     expected = np.arange(MIB)
-    x = oc.arange(MIB, device=devices[0])
+    for _ in range(3):
+        x = oc.arange(MIB, device=devices[0])
+        x.numpy()
     first = np.asarray(x)
     x += 1
     second = np.asarray(x)[5:]
@@ -126,22 +137,30 @@ def test_a_view_is_the_workers_memory_and_holds_it_until_it_is_dropped():
             cluster.sync()
             return worker_status(cluster.devices[0])["used_bytes"]
 
-        view = np.asarray(oc.arange(MIB))
-        assert is_shared(view)
+        view = mapped_range()
         assert used() >= view.nbytes
         del view
         eventually(lambda: used() < MIB)
 
 
-VIEW = """
+VIEW = f"""
 import os, signal, sys, time
 import numpy as np
 import opchain as oc
 
+{inspect.getsource(is_shared)}
+{inspect.getsource(mapped_range)}
 cluster = oc.launch(1)
 expected = np.arange(1 << 20)
-view = np.asarray(oc.arange(1 << 20))
+view = mapped_range()
 """
+
+
+def test_views_hold_at_most_a_quarter_of_the_quota():
+    with oc.launch(1, memory_quota="64MiB"):
+        views = [mapped_range(), *(np.asarray(oc.arange(MIB)) for _ in range(9))]
+        assert sum(map(is_shared, views)) == 2
+        assert all(np.array_equal(view, np.arange(MIB)) for view in views)
 
 
 def test_a_view_outlives_its_cluster():
@@ -157,7 +176,7 @@ def test_a_view_outlives_its_cluster():
 def test_a_view_outlives_its_session_on_a_worker_that_goes_on():
     with oc.launch(1) as cluster:
         with oc.connect(cluster.devices[0].address):
-            view = np.asarray(oc.arange(MIB))
+            view = mapped_range()
         eventually(lambda: worker_status(cluster.devices[0])["used_bytes"] == 0)
         assert oc.max(oc.full(MIB, -1) * 2).item() == -2
         assert_same(view, np.arange(MIB))
@@ -165,14 +184,14 @@ def test_a_view_outlives_its_session_on_a_worker_that_goes_on():
 
 def test_a_view_outlives_a_worker_that_is_killed():
     source = """
-        view, device = np.asarray(oc.arange(1 << 20)), oc.default_device()
-        os.kill(*children(), signal.SIGKILL)
+        device = cluster.devices[0]
+        os.kill(int(open("/proc/thread-self/children").read()), signal.SIGKILL)
         while device.alive:
             time.sleep(0.001)
         print(np.array_equal(view, np.arange(1 << 20)))
-        oc.default_cluster().abandon()
+        cluster.abandon()
     """
-    assert output(source) == "True"
+    assert output(source, prelude=VIEW) == "True"
 
 
 @pytest.mark.parametrize("then", ["pass", "cluster.close()"])

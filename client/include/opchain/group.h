@@ -21,14 +21,10 @@ class Lockstep {
   Lockstep& operator=(const Lockstep&) = delete;
   ~Lockstep();
 
-  // For a binding, whose exceptions unwind no C++ stack.
-  void interrupt() { interrupted_ = true; }
-
  private:
   std::shared_ptr<GroupState> group_;
   std::vector<std::uint64_t> before_;
   int exceptions_;
-  bool interrupted_ = false;
 };
 
 }  // namespace detail

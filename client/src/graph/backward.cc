@@ -53,13 +53,14 @@ class Pass {
     return std::ranges::any_of(ids, [&](ValueId id) -> bool { return active_[id]; });
   }
 
-  // One rank can't see what the others differentiate. Where they have different roles, the dtype
-  // must decide.
+  // One rank can't see what the others differentiate, and all must go back through the same
+  // collectives. So for those the dtype decides.
   bool carries_gradient(const GraphNode& node) const {
-    if (node.kind != NodeKind::kCollective || !has_root(*find_collective(node.name))) {
+    if (node.kind != NodeKind::kCollective || is_message(*find_collective(node.name))) {
       return any_active(node.inputs);
     }
-    return is_real(graph_.values[node.inputs.empty() ? node.outputs[0] : node.inputs[0]]);
+    return std::ranges::any_of(node.inputs.empty() ? node.outputs : node.inputs,
+                               [&](ValueId id) { return is_real(graph_.values[id]); });
   }
 
   void through_collective(const GraphNode& node) {

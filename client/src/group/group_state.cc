@@ -148,6 +148,8 @@ Lockstep::Lockstep(std::shared_ptr<GroupState> group)
         "a traced function runs on one rank, so it must call that Rank and not the whole Group")
         .error();
   }
+  // Waiting now spares it between two ranks, where an interruption would cost the first its op.
+  for (const Seat& seat : group_->seats) seat.handle->link->await_room(seat.handle->device);
   before_.reserve(group_->seats.size());
   if (!group_->order.try_lock()) {
     wait_until([&](Duration timeout) { return group_->order.try_lock_for(timeout); });
@@ -163,7 +165,7 @@ Lockstep::~Lockstep() {
   for (std::size_t rank = 0; rank < before_.size(); ++rank) {
     Seat& seat = group_->seats[rank];
     for (std::uint64_t turn = taken(rank); turn < most; ++turn) {
-      seat.handle->link->abstain(seat, interrupted_ || std::uncaught_exceptions() > exceptions_);
+      seat.handle->link->abstain(seat, std::uncaught_exceptions() > exceptions_);
     }
   }
   group_->conductor.store({}, std::memory_order_relaxed);

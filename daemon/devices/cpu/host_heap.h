@@ -8,7 +8,7 @@
 
 namespace opchain::daemon {
 
-// From this size on, a buffer gets huge pages or is shareable.
+// From this size on, a buffer that isn't shared gets huge pages.
 inline constexpr std::size_t kLargeBufferBytes = 256 * kKiB;
 
 // It maps nothing until the first allocation, and unmaps everything when it is destroyed.

@@ -24,6 +24,7 @@ class PagePool {
   std::size_t warm_bytes() const { return warm_.bytes(); }
   void trim(std::size_t keep_bytes);
 
+  bool contains(const std::byte* data) const { return arena_of(data) != nullptr; }
   std::optional<SharedRegion> locate(const std::byte* data) const;
 
  private:

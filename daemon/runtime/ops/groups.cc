@@ -41,6 +41,25 @@ bool may_begin(const Op& op, Collective kind) {
   return is_message(kind) || op.chain->collective_weight < kMaxWeight;
 }
 
+// Whether no other op of the session is running, and so may be using an object's storage without a
+// hold.
+bool is_alone(const Op& op) {
+  return std::ranges::all_of(op.session.chains(), [&](const Chain& chain) {
+    return &chain == op.chain || chain.queue.empty();
+  });
+}
+
+// An input that lasts, and is sent time and again, is moved once to where the other ranks can map
+// it. Null if it is as well off where it is.
+Ref<Storage> better_storage(Op& op, const Object& input) {
+  const Storage& storage = *input.value.storage;
+  const bool moves = storage.bytes() >= Limits::kMinBulkBytes && storage.use_count() == 1 &&
+                     op.session.account(op.device).is_misplaced(storage) &&
+                     input.value.view.dense() && input.value.view.bytes() == storage.bytes() &&
+                     !input.lent && op.session.objects().find(input.id) == &input && is_alone(op);
+  return moves ? Reservation::now(op, storage.bytes()) : nullptr;
+}
+
 Result<Group*> group_of(const Op& op) {
   if (op.inputs[0]->group == nullptr)
     return invalid("its input must be the output of a group.create");
@@ -83,15 +102,18 @@ Activity run_collective(Op& op) {
   Buffers inputs;
   for (const Ref<Object>& input : op.inputs) {
     const TensorView* const view = &input->value.view;
+    Result<Ref<Storage>> storage = better_storage(op, *input);
     inputs.push_back(held_bytes(*view, input->value.storage));
-    if (view->dense()) continue;
-    Result<Ref<Storage>> storage = co_await Reservation(op, view->bytes());
+    const bool moves = *storage != nullptr;
+    if (view->dense() && !moves) continue;
+    if (!moves) storage = co_await Reservation(op, view->bytes());
     if (!storage.ok()) co_return storage.status();
     const TensorView dense = dense_view(*view, (*storage)->data());
     inputs.back() = held_bytes(dense, *storage);
     const Call copy = conversion(op, view, dense);
     const Status copied = co_await Launch(op, copy);
     if (!copied.ok()) co_return copied;
+    if (moves && !op.stopped() && is_alone(op)) input->place(std::move(*storage));
   }
   Buffers outputs(op.outputs.size());
   for (std::size_t n = 0; n < outputs.size(); ++n) {

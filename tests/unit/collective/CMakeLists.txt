@@ -1,1 +1,1 @@
-opchain_test(fold_test SOURCES fold_test.cc LIBRARIES opchain_collective)
+opchain_test(fold_test SOURCES fold_test.cc LIBRARIES opchain_fold)
