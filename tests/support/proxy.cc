@@ -25,16 +25,18 @@ Descriptor tcp_socket() {
 
 }  // namespace
 
-Proxy::Proxy(const std::string& worker_address)
+Proxy::Proxy(const std::string& worker_address, Port port)
     : worker_port_(parse_address(worker_address).value_or_throw().port), listener_(tcp_socket()) {
-  sockaddr_in local = loopback(0);
+  sockaddr_in local = loopback(port == kSamePort ? worker_port_ : 0);
+  if (port == kSamePort) local.sin_addr.s_addr = htonl(INADDR_LOOPBACK + 1);
   socklen_t size = sizeof local;
   auto* const generic = reinterpret_cast<sockaddr*>(&local);
   check_invariant(::bind(listener_.get(), generic, size) == 0 &&
                       ::listen(listener_.get(), 64) == 0 &&
                       ::getsockname(listener_.get(), generic, &size) == 0,
                   "the proxy can listen");
-  address_ = "127.0.0.1:" + std::to_string(ntohs(local.sin_port));
+  address_ =
+      (port == kSamePort ? "127.0.0.2:" : "127.0.0.1:") + std::to_string(ntohs(local.sin_port));
   acceptor_ = std::jthread([this] { accept_connections(); });
 }
 
@@ -49,12 +51,14 @@ Proxy::~Proxy() {
 }
 
 std::int64_t Proxy::draw_life() {
-  return most_bytes_ == 0 ? INT64_MAX : static_cast<std::int64_t>(1 + (random_() % most_bytes_));
+  if (most_bytes_ == 0) return INT64_MAX;
+  return least_bytes_ + static_cast<std::int64_t>(random_() % (most_bytes_ - least_bytes_ + 1));
 }
 
-void Proxy::cut_at_random(std::uint64_t seed, std::int64_t most_bytes) {
+void Proxy::cut_at_random(std::uint64_t seed, std::int64_t most_bytes, std::int64_t least_bytes) {
   const std::lock_guard lock(mutex_);
   random_.seed(seed);
+  least_bytes_ = least_bytes;
   most_bytes_ = most_bytes;
   for (Connection& connection : connections_) connection.life_bytes = draw_life();
 }

@@ -17,7 +17,11 @@ class Proxy {
  public:
   enum Direction : std::uint8_t { kToWorker, kToClient };
 
-  explicit Proxy(const std::string& worker_address);
+  // Whoever dials a worker at another port than its own leaves its bulk endpoint alone. The same
+  // port is that of 127.0.0.2.
+  enum Port : std::uint8_t { kOtherPort, kSamePort };
+
+  explicit Proxy(const std::string& worker_address, Port port = kOtherPort);
   ~Proxy();
 
   const std::string& address() const { return address_; }
@@ -25,8 +29,8 @@ class Proxy {
   // Relays so many more bytes that way, and then stops reading.
   void stall_after(Direction direction, std::int64_t bytes) { allowance_[direction] = bytes; }
   bool stalled(Direction direction) const { return allowance_[direction] <= 0; }
-  // Cuts each connection, open or new, after a random number of bytes up to `most_bytes`.
-  void cut_at_random(std::uint64_t seed, std::int64_t most_bytes);
+  // Cuts each connection, open or new, after a random number of bytes between these two.
+  void cut_at_random(std::uint64_t seed, std::int64_t most_bytes, std::int64_t least_bytes = 1);
   // Open connections go silent without closing. New ones work.
   void silence_open_connections();
   std::size_t cuts() const { return cuts_; }
@@ -55,6 +59,7 @@ class Proxy {
 
   std::mutex mutex_;
   std::mt19937_64 random_;
+  std::int64_t least_bytes_ = 0;
   std::int64_t most_bytes_ = 0;
   std::list<Connection> connections_;
   std::jthread acceptor_;

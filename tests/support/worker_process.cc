@@ -32,7 +32,7 @@ Cluster connect_all(const std::vector<std::unique_ptr<WorkerProcess>>& workers,
 
 WorkerProcess::WorkerProcess(WorkerSetup setup)
     : setup_(std::move(setup)),
-      address_(setup_.tcp ? "127.0.0.1:0" : "unix:" + (files_ / "worker.sock")) {
+      address_(setup_.tcp ? setup_.listen : "unix:" + (files_ / "worker.sock")) {
   std::filesystem::permissions(files_.write("token", kToken), std::filesystem::perms::owner_read);
   restart();
 }
@@ -44,6 +44,7 @@ void WorkerProcess::restart() {
   std::vector<std::string> command = {setup_.delayed ? OPCHAIN_DELAYED_DAEMON : OPCHAIN_DAEMON,
                                       "--parent-fd=3", "--listen=" + address_,
                                       "--config=" + files_.write("worker.yaml", setup_.yaml)};
+  command.insert(command.begin(), setup_.launcher.begin(), setup_.launcher.end());
   command.insert(command.end(), setup_.flags.begin(), setup_.flags.end());
   std::vector<std::string> settings = {"OPCHAIN_NAME=" + setup_.name, "OPCHAIN_THREADS=2",
                                        "OPCHAIN_TOKEN_FILE=" + token_file(),

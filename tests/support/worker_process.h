@@ -28,6 +28,10 @@ struct WorkerSetup {
   std::string yaml = {};
   // The variant whose device ends every op late, from another thread.
   bool delayed = false;
+  // A command that executes the worker, such as `env` or `nsenter` with its arguments.
+  std::vector<std::string> launcher = {};
+  // Where it listens, if on TCP.
+  std::string listen = "127.0.0.1:0";
 };
 
 // The figures of Admin.GetStatus.
