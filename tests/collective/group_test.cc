@@ -109,11 +109,12 @@ TEST_CASE("a barrier holds each rank's chain until the last has reached it") {
   const TestCluster test(2);
   const oc::Group group(test.devices);
   group[0].barrier();
-  oc::Future<Ints> behind = oc::arange(2, test.devices[0]).fetch<std::int64_t>();
+  const oc::Future<Ints> behind = oc::arange(2, test.devices[0]).fetch<std::int64_t>();
   CHECK(oc::Scope().run([&] { return is_all(oc::full({kMany}, 1, test.devices[0]), 1); }));
   CHECK_FALSE(behind.ready());
   group[1].barrier();
-  CHECK(awaited(std::move(behind)) == Ints{0, 1});
+  REQUIRE(behind.wait_for(kPatience));
+  CHECK(behind.get() == Ints{0, 1});
 }
 
 TEST_CASE("dropping groups gives their workers' descriptors and memory back") {

@@ -1,5 +1,6 @@
 // What every channel promises of its bytes and its waits.
 #include <future>
+#include <thread>
 
 #include "tests/collective/pipes.h"
 
@@ -130,7 +131,7 @@ TEST_CASE("what was written before a pipe's end went can be read, and then calls
 TEST_CASE("severing a pipe from any thread ends the waits and fails the calls of both ends") {
   const Ends ends = each_pipe();
   const short near_events = ends.near->arm(true, false), far_events = ends.far->arm(true, false);
-  const auto severing = std::async(std::launch::async, [&] { ends.near->sever(); });
+  const std::jthread severing([&] { ends.near->sever(); });
   CHECK(polled(ends.near->descriptor(), near_events));
   CHECK(polled(ends.far->descriptor(), far_events));
 
@@ -142,14 +143,15 @@ TEST_CASE("severing a pipe from any thread ends the waits and fails the calls of
   CHECK(comes_to_fail(*ends.far, false));
 }
 
-TEST_CASE("severing a pipe fails the other end's writer, although it is full and stays open") {
+TEST_CASE("a writer whose pipe is full learns that the other end has severed it by reading") {
   const Ends ends = each_pipe();
   const Buffer sent = noise(kMiB);
   while (ends.near->write(Bytes(sent)).value_or_throw() > 0) {
   }
   ends.far->sever();
-  CHECK_NOTHROW(await(*ends.near, false));
-  CHECK(comes_to_fail(*ends.near, false));
+  CHECK_NOTHROW(await(*ends.near, true));
+  CHECK(comes_to_fail(*ends.near, true));
+  CHECK(ends.near->readable());
 }
 
 }  // namespace

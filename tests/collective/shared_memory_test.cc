@@ -28,7 +28,7 @@ TEST_CASE("a pipe lends memory where it lies, or else declines to lend and to bo
   }
   // More files than a pipe remembers.
   std::vector<Descriptor> files;
-  for (std::size_t n = 0; n < 40; ++n) files.push_back(shared_file_of(noise(kKiB + n)));
+  while (files.size() < 40) files.push_back(shared_file_of(noise(kKiB + files.size())));
   std::mt19937 random(1);
   std::vector<std::pair<std::shared_ptr<const std::byte>, Buffer>> held;
   for (int round = 0; round < 200; ++round) {

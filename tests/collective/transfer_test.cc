@@ -180,7 +180,7 @@ TEST_CASE("C10: staged transfers both ways finish beside those of a stalled peer
     std::ranges::move(flood(oc::arange(count, hub), other), std::back_inserter(verdicts));
     return verdicts;
   };
-  const auto all_right = [](auto verdicts) {
+  const auto all_right = [](auto&& verdicts) {
     return std::ranges::all_of(verdicts,
                                [](auto& each) -> bool { return awaited(std::move(each)).at(0); });
   };
@@ -196,7 +196,7 @@ TEST_CASE("C10: staged transfers both ways finish beside those of a stalled peer
 
   if (recovers) {
     test.workers[2]->process().signal(SIGCONT);
-    CHECK(all_right(std::move(held_up)));
+    CHECK(all_right(held_up));
   } else {
     test.workers[2]->kill();
     // Or else the client would keep its exports to that worker for the whole lease.
