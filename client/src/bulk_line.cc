@@ -72,6 +72,9 @@ void Put::cancel() {
 
 wire::Async<Status> BulkLine::ask(wire::PipePool::Call& call, v1::BulkRequest& request,
                                   v1::BulkReply& reply) {
+  // A connection can die without a word while the session's lives on.
+  request.set_patience_ms(session_.terms().lease_ms());
+  call.patience = std::chrono::milliseconds(request.patience_ms());
   if (call.is_new) {
     const Id id = ++admissions_;
     const Ticket ticket{session_.number(), id,
@@ -118,7 +121,7 @@ wire::Async<Put::Ending> BulkLine::put(Put& put) {
   v1::BulkRequest request;
   request.set_kind(v1::BulkRequest::PUT);
   request.set_id(put.id);
-  request.set_patience_ms(put.patience.count());
+  request.set_start_within_us(put.start_within.count());
   v1::BulkReply reply;
   Status status = co_await ask(call, request, reply);
   if (status.ok() && !reply.has_error()) {

@@ -24,7 +24,7 @@ struct Put {
   TensorView source;
   Id id = 0;
   // How long the upload may be held up by earlier ops before this is declined. 0 is for ever.
-  std::chrono::milliseconds patience = {};
+  std::chrono::microseconds start_within = {};
   std::atomic<std::size_t> moved_bytes = 0;
 
   std::unique_ptr<wire::PipePool::Call> call = nullptr;

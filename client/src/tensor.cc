@@ -96,7 +96,7 @@ Tensor upload(const TensorView& source, const Device& device) {
     const auto put = std::make_shared<Put>(source, state->id);
     // What fits the chain's credits can be queued behind earlier ops, which the caller then
     // overlaps.
-    if (bytes < state->link->session().terms().chain_bytes()) put->patience = kPutPatience;
+    if (bytes < state->link->session().terms().chain_bytes()) put->start_within = kPutPatience;
     ending = state->link->put(put);
   }
   if (ending == Put::Ending::kBroken) {

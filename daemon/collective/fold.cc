@@ -12,6 +12,8 @@ namespace {
 
 // Partial results of this size stay in the first cache.
 constexpr std::size_t kBlockBytes = 4 * kKiB;
+// With this few, the stores of one block overlap the loads of the next, which is a fifth faster.
+constexpr std::size_t kStreamedBlockBytes = 512;
 
 // `out` may be `a`.
 using Combine = void (*)(std::byte* out, const std::byte* a, const std::byte* b, std::size_t bytes);
@@ -147,8 +149,9 @@ void fold_terms(const Folding& how, std::span<const Term> terms, std::byte* out,
       how.dtype, [&]<class T>(std::type_identity<T>) { return combine_for<T>(how.reduction); });
   alignas(64) std::byte block[kBlockBytes];
   alignas(64) std::byte partial[kBlockBytes];
-  for (std::size_t offset = 0; offset < bytes; offset += kBlockBytes) {
-    const std::size_t count = std::min(kBlockBytes, bytes - offset);
+  const std::size_t step = how.streams ? kStreamedBlockBytes : kBlockBytes;
+  for (std::size_t offset = 0; offset < bytes; offset += step) {
+    const std::size_t count = std::min(step, bytes - offset);
     std::byte* const total = how.streams ? block : out + offset;
     std::span<const Term> rest = terms;
     const std::byte* so_far = fold_run(combine, rest, offset, count, total);
@@ -159,8 +162,9 @@ void fold_terms(const Folding& how, std::span<const Term> terms, std::byte* out,
     if (divides)
       (how.dtype == DType::kFloat32 ? divide<float> : divide<double>)(total, count, how.divisor);
     if (is_bool) normalize_bools({total, count});
-    if (how.streams) streaming_copy(out + offset, total, count);
+    if (how.streams) stream_out(out + offset, total, count);
   }
+  if (how.streams) stream_fence();
 }
 
 }  // namespace opchain::daemon

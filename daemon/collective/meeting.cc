@@ -44,8 +44,10 @@ void Meeting::receive_into(HeldBytes output) {
 
 void Meeting::prepare(Engine& engine) {
   engine_ = &engine;
-  run_ = engine.prepare(
-      {own.key, own.call, own.inputs, own.outputs, [this](const Status& status) { end(status); }});
+  const auto done = [this](const Status& status) {
+    if (status.ok() || !member_.is_failing()) end(status);
+  };
+  run_ = engine.prepare({own.key, own.call, own.inputs, own.outputs, done});
 }
 
 void Meeting::agree() {

@@ -79,12 +79,19 @@ void Member::start_engine() {
   const auto tell = [this](std::uint32_t to, std::string_view message) {
     mesh_->send(to, {.type = Frame::Type::kEngine}, {message});
   };
-  const auto broke = [this](const Status& why) {
+  const auto blame = [this](const Status& why) {
     fail(why.code(), rank(), fmt::format("on {}, {}", name(rank()), why.message()));
+  };
+  // The likeliest cause is a rank that has died, which the links are about to tell by name.
+  const auto broke = [this, blame](const Status& why) {
+    verdict_timer_.set(loop(), loop().now() + std::chrono::milliseconds(100), [this, blame, why] {
+      mesh_->probe();
+      blame(why);
+    });
   };
   Result<std::unique_ptr<Engine>> engine = fabric_.make_engine(
       plan_.engine, {loop(), rank(), ranks(), tell, [this] { conclude_join({}); }, broke});
-  if (!engine.ok()) return broke(engine.status());
+  if (!engine.ok()) return blame(engine.status());
   chosen_ = std::move(*engine);
   for (const auto& [from, message] : std::exchange(engine_mail_, {})) chosen_->hear(from, message);
 }

@@ -55,6 +55,8 @@ class Member final : public Group, private Mesh::Listener {
   std::string name(std::uint32_t rank) const;
   // Why the group has failed, if it has.
   const Status& health() const { return health_; }
+  // Whether it is about to, which then gives every meeting its outcome.
+  bool is_failing() const { return verdict_timer_.pending(); }
   // The ranks that have left in good order, and the failure of what still needed one.
   const std::vector<std::uint32_t>& departed() const { return departed_; }
   Status departure(std::uint32_t rank) const;
@@ -94,6 +96,7 @@ class Member final : public Group, private Mesh::Listener {
 
   std::optional<BuiltinEngine> builtin_;
   std::unique_ptr<Engine> chosen_;
+  Timer verdict_timer_;
   RollCall roll_call_{*this};
   Mailbox mailbox_{*this};
   std::size_t meetings_ = 0;

@@ -122,14 +122,18 @@ void Mesh::sleep() {
   });
 }
 
+void Mesh::probe() {
+  stir();
+  // Only this lets a ring notice that its other end has died.
+  for_each_open([](std::uint32_t /*rank*/, End& end) { end.link->pipe().arm(false, false); });
+  for (int round = 0; round < 64 && move_frames();) ++round;
+}
+
 // Ticks are counted instead of time, so a rank that was itself suspended doesn't blame the others.
 void Mesh::tick() {
   ticker_.set(loop_, loop_.now() + liveness_ / kTicksPerLiveness, [this] {
     tick();
-    stir();
-    // Only this lets a ring notice that its other end has died.
-    for_each_open([](std::uint32_t /*rank*/, End& end) { end.link->pipe().arm(false, false); });
-    for (int round = 0; round < 64 && move_frames();) ++round;
+    probe();
     for_each_open([&](std::uint32_t rank, End& end) {
       if (++end.silent_ticks > kTicksPerLiveness) {
         const auto time = std::chrono::ceil<std::chrono::milliseconds>(liveness_);

@@ -32,6 +32,8 @@ class Mesh final : public std::enable_shared_from_this<Mesh>, private RankLink::
   void send(std::uint32_t rank, const Frame& frame,
             std::initializer_list<std::string_view> parts = {});
   void send_to_all(const Frame& frame, std::initializer_list<std::string_view> parts = {});
+  // Finds out now which peers have died, and reads what the others have said.
+  void probe();
   // There may be something to do.
   void stir();
 

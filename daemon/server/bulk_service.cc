@@ -122,10 +122,10 @@ class BulkConnection {
     const Duration patience =
         std::chrono::milliseconds(std::min<std::uint64_t>(request_.patience_ms(), 60'000));
     outcome.status = endpoint.hold(gets ? "export" : "fill", id(), request_.has_ticket(), on_end,
-                                   gets ? Duration() : patience);
+                                   wire::timeout_of(request_.start_within_us()));
     if (!outcome.status.ok()) co_return outcome;
     Timer timer;
-    if (gets && patience != Duration()) pulse_every(patience / kPulsesPerPatience, timer);
+    if (patience != Duration()) pulse_every(patience / kPulsesPerPatience, timer);
     co_await ended;
     co_return outcome;
   }
@@ -167,8 +167,8 @@ class BulkConnection {
     try_to_lend(*endpoint.session(), tensor, *range);
 
     co_await GoTo(plane_.reactor);
-    // A reader that waits for memory may take any time.
-    conversation_->patience = wire::kForever;
+    // A peer that waits for memory may take any time.
+    conversation_->patience = request_.has_ticket() ? wire::kForever : kIdlePatience;
     Status status = co_await conversation_->send(reply_);
     if (status.ok() && !reply_.has_loan()) {
       status =

@@ -25,12 +25,14 @@ std::string framed(const google::protobuf::MessageLite& message) {
 }
 
 Async<Status> Conversation::sleep(bool reads, Time since) {
+  // A writer whose other end has closed may never get room, or an error.
+  if (!reads && pipe_->readable()) co_return broken("the connection was closed");
   if (pipe_->channel() == Channel::kShm && reactor_.now() < since + kSpin) {
     std::this_thread::yield();
     co_await GoTo(reactor_);
     co_return Status();
   }
-  const short events = pipe_->arm(reads, !reads);
+  const short events = pipe_->arm(true, !reads);
   if (events == 0) {
     co_await GoTo(reactor_);
     co_return Status();

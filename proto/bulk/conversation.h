@@ -8,8 +8,8 @@
 
 namespace opchain::wire {
 
-// One call at a time. Each lets other conversations have their turns, and after a failure the pipe
-// is of no more use.
+// One call at a time, and one end speaks at a time. Each lets other conversations have their turns,
+// and after a failure the pipe is of no more use.
 class Conversation {
  public:
   Conversation(Reactor& reactor, std::unique_ptr<Pipe> pipe)

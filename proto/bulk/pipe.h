@@ -53,7 +53,8 @@ class Pipe {
   // After reading what was borrowed: whether that hadn't happened.
   virtual bool loans_stand() const { return false; }
 
-  // From any thread. Calls fail from now on, at both ends, and waits on descriptor() end.
+  // From any thread. Calls fail from now on, and waits on descriptor() end. The other end learns of
+  // it by reading, so it should also arm for that while it writes.
   void sever();
   bool severed() const { return severed_.load(std::memory_order_relaxed); }
 

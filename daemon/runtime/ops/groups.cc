@@ -9,7 +9,7 @@ namespace {
 // A chain begins no more collectives while those under way weigh this much. Running further ahead
 // would only spread their outputs over more memory than the cache holds.
 constexpr std::size_t kMaxWeight = 2 * kMiB;
-constexpr std::size_t kLeastWeight = 8 * kKiB;
+constexpr std::size_t kLeastWeight = 32 * kKiB;
 
 Status check_call(Op& op, Agreement& call) {
   absl::InlinedVector<const TensorSpec*, 4> inputs;
@@ -45,7 +45,8 @@ bool may_begin(const Op& op, Collective kind) {
 // hold.
 bool is_alone(const Op& op) {
   return std::ranges::all_of(op.session.chains(), [&](const Chain& chain) {
-    return &chain == op.chain || chain.queue.empty();
+    const Op* const first = chain.queue.empty() ? nullptr : &chain.queue.front();
+    return first == nullptr || first == &op || !first->activity || first->wait == Wait::kEarlierOps;
   });
 }
 
