@@ -1,6 +1,7 @@
 """Starts each contender's processes, on loopback only and with telemetry off."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 from collections.abc import Callable, Iterator
@@ -70,6 +71,9 @@ def as_gloo_rank(rank: int, work: Callable[[int], Samples]) -> Samples:
     torch.set_num_threads(1)
     torch.distributed.init_process_group("gloo", rank=rank, world_size=2)
     samples = work(rank)
+    # Whatever still refers to the group at exit makes PyTorch abort.
+    gc.collect()
+    torch.distributed.barrier()
     torch.distributed.destroy_process_group()
     return samples
 

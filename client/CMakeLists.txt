@@ -29,6 +29,7 @@ add_library(
   src/group/group.cc
   src/group/group_state.cc
   src/group/rank.cc
+  src/host_memory.cc
   src/lanes.cc
   src/launched_worker.cc
   src/link.cc

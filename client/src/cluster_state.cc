@@ -218,6 +218,7 @@ Status ClusterState::close(bool finish_work) {
   }
   Status unseen = take_failures();
   for_each_at_once(links, &Link::close);
+  context_->host_memory->close();
   for (const auto& worker : launched_) worker->ask_to_stop();
   for (const auto& worker : std::exchange(launched_, {})) worker->reap();
   // What the closing itself broke off is no news.

@@ -6,6 +6,7 @@
 #include <atomic>
 
 #include "client/src/failure_ledger.h"
+#include "client/src/host_memory.h"
 #include "client/src/outstanding.h"
 #include "core/task_threads.h"
 
@@ -27,6 +28,7 @@ class LinkList {
 
 struct Context {
   LinkList links;
+  const std::shared_ptr<HostMemory> host_memory = std::make_shared<HostMemory>();
   FailureLedger failures;
   // Users' code runs here and never on the I/O thread, so it may call anything.
   TaskThreads continuations{1};

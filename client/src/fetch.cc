@@ -1,6 +1,4 @@
 // From a worker to the client: a tensor's spec, or its elements.
-#include <sys/mman.h>
-
 #include "client/src/apply.h"
 #include "client/src/chain_owner.h"
 #include "client/src/exports.h"
@@ -110,12 +108,9 @@ struct HostReceiver final : FutureValue<Host>, Receiver {
 
   void begin(DType dtype, std::span<const std::int64_t> shape) override {
     const std::size_t bytes = element_count(shape) * item_size(dtype);
-    // Left uninitialised, and with huge pages, whose first touch costs a third as much.
-    const std::align_val_t alignment{bytes < 2 * kHugePageBytes ? 64 : kHugePageBytes};
-    next = static_cast<std::byte*>(::operator new(bytes, alignment));
-    const auto free = [alignment](std::byte* data) { ::operator delete(data, alignment); };
-    this->value = Host{dtype, {shape.begin(), shape.end()}, {next, free}};
-    if (bytes >= 2 * kHugePageBytes) ::madvise(next, bytes, MADV_HUGEPAGE);
+    const std::shared_ptr<std::byte> data = this->context()->host_memory->allocate(bytes);
+    next = data.get();
+    this->value = Host{dtype, {shape.begin(), shape.end()}, data};
   }
   void append(std::span<const std::byte> bytes) override {
     std::memcpy(next, bytes.data(), bytes.size());
@@ -131,7 +126,6 @@ struct HostReceiver final : FutureValue<Host>, Receiver {
     return nullptr;
   }
 
-  static constexpr std::size_t kHugePageBytes = 2 * kMiB;
   std::byte* next = nullptr;
 };
 

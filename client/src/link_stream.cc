@@ -144,6 +144,7 @@ void Link::beat() {
     // A connection can die without a word, and a new one may get through.
     if (silent_beats_ >= kBeatsPerLease - 1) cancel_calls();
     beat();
+    context_->host_memory->trim();
     const std::lock_guard lock(mutex_);
     batcher_.ping();
     write();
