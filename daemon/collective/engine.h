@@ -16,7 +16,8 @@ struct Work {
   Key key;
   const Agreement& call;
   // Row-major host memory, as infer() gives them for this rank: one that isn't the root has no
-  // input to a broadcast or a scatter, and no output from a reduce or a gather. None overlap.
+  // input to a broadcast or a scatter, and no output from a reduce or a gather. None overlap, but
+  // for Group::passes_through().
   std::span<const HeldBytes> inputs;
   std::span<const HeldBytes> outputs;
   // At most once, never after the Run has gone, and never within a call into the engine but hear().

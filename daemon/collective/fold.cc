@@ -110,8 +110,12 @@ Combine combine_for(Reduction reduction) {
 
 template <class T>
 void divide(std::byte* data, std::size_t bytes, std::uint32_t divisor) {
-  for (T& value : std::span(reinterpret_cast<T*>(data), bytes / sizeof(T))) {
-    value /= static_cast<T>(divisor);
+  const std::span values(reinterpret_cast<T*>(data), bytes / sizeof(T));
+  // The reciprocal of a power of two gives the same bits, several times as fast.
+  if (std::has_single_bit(divisor)) {
+    for (T& value : values) value *= 1 / static_cast<T>(divisor);
+  } else {
+    for (T& value : values) value /= static_cast<T>(divisor);
   }
 }
 

@@ -130,6 +130,12 @@ Status Member::departure(std::uint32_t rank) const {
       ErrorDetails{ErrorCode::kWorkerLost, name(rank) + " has left the group", "", worker(rank)});
 }
 
+// A flow then leaves the output alone, unless it has bools to check.
+bool Member::passes_through(const Agreement& call) {
+  return call.kind == Collective::kBroadcast && &engine_for(call) == &builtin() &&
+         !BuiltinEngine::is_small(call) && call.wholes[0].dtype != DType::kBool;
+}
+
 std::unique_ptr<Exchange> Member::start(Contribution contribution, Waiter& waiter) {
   mesh_->stir();
   return is_message(contribution.call.kind) ? mailbox_.start(std::move(contribution), waiter)

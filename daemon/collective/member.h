@@ -28,6 +28,7 @@ class Member final : public Group, private Mesh::Listener {
   void join(Waiter& waiter) override;
   const std::optional<Status>& joined() const override { return joined_; }
   std::string report() const override;
+  bool passes_through(const Agreement& call) override;
   std::unique_ptr<Exchange> start(Contribution contribution, Waiter& waiter) override;
   void decline(const Contribution& contribution, const Status& error) override;
   Status begin_turn(std::uint64_t sequence) override { return roll_call_.begin_turn(sequence); }

@@ -4,6 +4,17 @@
 
 namespace opchain::daemon {
 
+namespace {
+
+template <class T>
+void prefetch(const T* object) {
+  const auto* const bytes = reinterpret_cast<const char*>(object);
+  for (std::size_t at = 0; object != nullptr && at < sizeof(T); at += 64)
+    __builtin_prefetch(bytes + at);
+}
+
+}  // namespace
+
 std::uint64_t FailureHistory::record(const Status& error) {
   if (!recent_.empty() && recent_.back().details().id == error.details().id) return 0;
   if (recent_.size() == Limits::kMaxChainFailures) {
@@ -51,6 +62,12 @@ void Chain::post_exchange(Op& op, std::size_t weight) {
   ++exchanges;
   collective_weight += op.weight;
   post(op);
+  // What a client has queued far ahead has left the cache, and missing it was a fifth of a small
+  // call.
+  if (queue.size() < 3) return;
+  const auto second = std::next(queue.begin());
+  prefetch(second->extras.get());
+  prefetch(&*std::next(second));
 }
 
 void Chain::stop(const Status& cause) {

@@ -60,6 +60,9 @@ struct Chain : boost::intrusive::list_base_hook<> {
   std::size_t transfers = 0;
   std::size_t exchanges = 0;
   std::size_t collective_weight = 0;
+  // The bytes that its recvs are taking in, and those that wait for their turn to.
+  std::size_t receiving_bytes = 0;
+  WaiterList receivers;
 
   Status stopped;
   Time deadline = Time::max();

@@ -76,6 +76,8 @@ class Group : public Counted<Group> {
   // The channel to each rank, and the latest collectives: a GroupReport of the wire protocol.
   virtual std::string report() const = 0;
 
+  // Whether the root of this call may give its input as its output too, which spares a copy.
+  virtual bool passes_through(const Agreement& call) = 0;
   virtual std::unique_ptr<Exchange> start(Contribution contribution, Waiter& waiter) = 0;
   // In place of start(): whoever would have met this rank gets `error`. Only the call's kind and
   // root are read.

@@ -61,6 +61,45 @@ Ref<Storage> better_storage(Op& op, const Object& input) {
   return moves ? Reservation::now(op, storage.bytes()) : nullptr;
 }
 
+bool passes_through(const Op& op, const Agreement& call, const Buffers& inputs) {
+  return call.kind == Collective::kBroadcast && !inputs.empty() &&
+         inputs[0].bytes == inputs[0].storage->bytes() && op.extras->turns.size() == 1 &&
+         op.extras->turns[0].group->passes_through(call);
+}
+
+// A matched recv's place among those of its chain, which take in only so much at once.
+class Intake {
+ public:
+  Intake(Op& op, std::size_t bytes) : op_(op), bytes_(bytes) {}
+  Intake(const Intake&) = delete;
+  Intake& operator=(const Intake&) = delete;
+  ~Intake() {
+    if (begun_) op_.chain->receiving_bytes -= bytes_;
+    wake_next();
+  }
+
+  // If it can't yet, the op is woken when it may try again.
+  bool begin() {
+    Chain& chain = *op_.chain;
+    begun_ = chain.receiving_bytes < kMaxWeight || bytes_ < kLeastWeight;
+    if (begun_) chain.receiving_bytes += bytes_;
+    if (!begun_ && !op_.is_linked()) chain.receivers.push_back(op_);
+    wake_next();
+    return begun_;
+  }
+
+ private:
+  void wake_next() const {
+    Chain& chain = *op_.chain;
+    if (chain.receiving_bytes < kMaxWeight && !chain.receivers.empty())
+      chain.receivers.front().wake();
+  }
+
+  Op& op_;
+  const std::size_t bytes_;
+  bool begun_ = false;
+};
+
 Result<Group*> group_of(const Op& op) {
   if (op.inputs[0]->group == nullptr)
     return invalid("its input must be the output of a group.create");
@@ -120,6 +159,11 @@ Activity run_collective(Op& op) {
   for (std::size_t n = 0; n < outputs.size(); ++n) {
     Object& output = *op.outputs[n];
     if (!output.described) continue;
+    if (passes_through(op, call, inputs)) {
+      output.share({dense_view(output.value.view, inputs[0].data), inputs[0].storage, op.device});
+      outputs[n] = inputs[0];
+      continue;
+    }
     Result<Ref<Storage>> storage = co_await Reservation(op, output.value.view.bytes());
     if (!storage.ok()) co_return storage.status();
     output.place(std::move(*storage));
@@ -135,6 +179,7 @@ Activity run_collective(Op& op) {
   const std::unique_ptr<Exchange> exchange =
       entry->group->start(std::move(entry->contribution), op);
 
+  std::optional<Intake> intake;
   while (!is_over(op, *exchange)) {
     if (!exchange->offer() || op.outputs[0]->described) {
       co_await attend(op, *exchange);
@@ -142,6 +187,11 @@ Activity run_collective(Op& op) {
     }
     Object& output = *op.outputs[0];
     output.describe(exchange->offer()->spec);
+    for (intake.emplace(op, output.value.view.bytes());
+         !intake->begin() && !is_over(op, *exchange);) {
+      co_await op.until(Wait::kPeer, [&] { return !op.is_linked(); });
+    }
+    if (exchange->outcome()) break;
     Result<Ref<Storage>> storage = co_await Reservation(op, output.value.view.bytes());
     if (storage.ok()) {
       output.place(std::move(*storage));
