@@ -81,7 +81,10 @@ ssize_t receive_with_file(int socket, std::span<char> bytes, Descriptor& file) {
     std::memcpy(&received, CMSG_DATA(header), sizeof received);
   }
   file = Descriptor(received);
-  return count;
+  if (count < 0 || (envelope.message.msg_flags & MSG_CTRUNC) == 0) return count;
+  // There was no descriptor left for it, and the next file mustn't be taken for this one.
+  errno = EMFILE;
+  return -1;
 }
 
 }  // namespace opchain

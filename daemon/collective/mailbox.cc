@@ -96,12 +96,11 @@ void Mailbox::match(Meeting& recv, Letter letter) {
   Agreement& call = recv.own.call;
   recv.own.key = key;
   call.root = static_cast<std::int32_t>(source);
-  if (call.wholes.empty()) {
-    call.wholes = sent->wholes;
-    return recv.make_offer({call.wholes[0], source});
+  if (!call.wholes.empty() && call.wholes != sent->wholes) {
+    return recv.end(invalid("{} sent {}", member_.name(source), to_string(sent->wholes[0])));
   }
-  if (call.wholes == sent->wholes) return placed(recv);
-  recv.end(invalid("{} sent {}", member_.name(source), to_string(sent->wholes[0])));
+  call.wholes = sent->wholes;
+  recv.own.outputs[0].storage == nullptr ? recv.make_offer({call.wholes[0], source}) : placed(recv);
 }
 
 void Mailbox::placed(Meeting& recv) {

@@ -108,6 +108,13 @@ void Member::fail(ErrorCode code, std::uint32_t culprit, std::string_view why) {
                               worker(culprit), failure_id({})}));
 }
 
+void Member::abandon(const Status& why) {
+  ErrorDetails details = why.details();
+  details.message = fmt::format("the group has failed, as {} broke off a function: {}",
+                                name(rank()), why.message());
+  give_up(Status(std::move(details)));
+}
+
 void Member::give_up(const Status& error) {
   if (!health_.ok()) return;
   health_ = error;

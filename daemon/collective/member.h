@@ -31,6 +31,7 @@ class Member final : public Group, private Mesh::Listener {
   bool passes_through(const Agreement& call) override;
   std::unique_ptr<Exchange> start(Contribution contribution, Waiter& waiter) override;
   void decline(const Contribution& contribution, const Status& error) override;
+  void abandon(const Status& why) override;
   Status begin_turn(std::uint64_t sequence) override { return roll_call_.begin_turn(sequence); }
   void end_turn(Key next, const Status& why, bool tell) override {
     roll_call_.end_turn(next, why, tell);

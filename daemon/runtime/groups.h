@@ -37,7 +37,7 @@ struct Contribution {
   std::uint64_t scope = 0;
   std::uint32_t origin = 0;
   Buffers inputs = {};
-  // A recv gets its own later.
+  // A recv may get its first later.
   Buffers outputs = {};
 };
 
@@ -82,6 +82,10 @@ class Group : public Counted<Group> {
   // In place of start(): whoever would have met this rank gets `error`. Only the call's kind and
   // root are read.
   virtual void decline(const Contribution& contribution, const Status& error) = 0;
+
+  // For when this rank can't tell which messages the others still expect. Ends the group on every
+  // rank.
+  virtual void abandon(const Status& why) = 0;
 
   // Refuses a sequence number that has been used.
   virtual Status begin_turn(std::uint64_t sequence) = 0;

@@ -27,7 +27,7 @@ struct Prospects {
 };
 
 Prospects survey(const Session& session) {
-  Prospects prospects{.transfer = session.objects().oldest_export().value_or(kNever)};
+  Prospects prospects{.transfer = session.oldest_transfer().value_or(kNever)};
   for (const Chain& chain : session.chains()) {
     if (!chain.queue.empty()) prospects.add(chain.queue.front());
     for (const Op& op : chain.posted) prospects.add(op);

@@ -36,6 +36,8 @@ struct Turn {
   Ref<Group> group = nullptr;
   // How many collectives the op has had in it.
   std::uint32_t steps = 0;
+  // Whether the op is a call that has begun to run its graph.
+  bool running = false;
 };
 
 // The parts that most ops lack, kept apart so that those stay small.

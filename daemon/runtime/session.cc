@@ -57,6 +57,19 @@ void Session::abstain(Id group, std::uint64_t sequence, bool cancelled) {
   object->group->end_turn({sequence}, why, true);
 }
 
+std::uint64_t Session::begin_hold() { return *holds_.insert(worker_.tick()).first; }
+
+void Session::end_hold(std::uint64_t since) {
+  holds_.erase(since);
+  worker_.memory_queue().review();
+}
+
+std::optional<std::uint64_t> Session::oldest_transfer() const {
+  const std::optional<std::uint64_t> exported = objects_.oldest_export();
+  if (holds_.empty()) return exported;
+  return std::min(*holds_.begin(), exported.value_or(UINT64_MAX));
+}
+
 void Session::renew() { heard_ = worker_.loop().now(); }
 
 void Session::set_interrupted(bool interrupted) {

@@ -1,6 +1,8 @@
 // All that one client holds on a worker, and the scheduler of its ops.
 #pragma once
 
+#include <set>
+
 #include "daemon/runtime/chain_table.h"
 #include "daemon/runtime/object_table.h"
 
@@ -57,6 +59,12 @@ class Session {
   void report(const Op& op, const Status& error);
   // Graph::size() of all its functions.
   std::size_t& graph_size() { return graph_size_; }
+  // A transfer holds some of its storage, and may do so for a moment after the client has freed
+  // that.
+  std::uint64_t begin_hold();
+  void end_hold(std::uint64_t since);
+  // The Worker::tick() of the oldest such hold or export.
+  std::optional<std::uint64_t> oldest_transfer() const;
   // The op that is running may take long enough to end the turn.
   void note_slow_step() { slow_step_ = true; }
 
@@ -86,6 +94,7 @@ class Session {
 
   std::vector<Ref<Account>> accounts_;
   std::size_t graph_size_ = 0;
+  std::set<std::uint64_t> holds_;
   ReadyQueue ready_;
   ObjectTable objects_;
   ChainTable chains_;

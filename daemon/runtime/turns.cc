@@ -30,22 +30,31 @@ Status begin_turns(Op& op) {
   return first;
 }
 
+void end_collectives(Op& op, const Status& status) {
+  for (Turn& turn : op.extras->turns) {
+    if (turn.group == nullptr || turn.sequence == 0) continue;
+    // A collective by itself says that it is the last.
+    const bool has_told = op.type->collective && turn.steps > 0;
+    turn.group->end_turn({std::exchange(turn.sequence, 0), turn.steps}, status, !has_told);
+  }
+}
+
 void end_turns(Op& op, const Status& status) {
+  end_collectives(op, status);
+  if (status.ok()) return;
   const std::optional<Collective> kind = op.type->collective;
   const std::optional<Part>& part = op.attributes().part;
   for (Turn& turn : op.extras->turns) {
     if (turn.group == nullptr) continue;
-    // A collective by itself says that it is the last.
-    if (turn.sequence != 0)
-      turn.group->end_turn({turn.sequence, turn.steps}, status, !kind || turn.steps == 0);
-    if (kind == Collective::kSend && !op.posted && !status.ok() && part &&
-        std::cmp_less(static_cast<std::uint32_t>(part->root), turn.group->ranks())) {
-      turn.group->decline(
-          {.call = {.kind = *kind, .root = part->root}, .tag = part->tag, .scope = op.chain->scope},
-          status);
+    if (kind == Collective::kSend && !op.posted && part &&
+        static_cast<std::uint32_t>(part->root) < turn.group->ranks()) {
+      const Contribution send{
+          .call = {.kind = *kind, .root = part->root}, .tag = part->tag, .scope = op.chain->scope};
+      turn.group->decline(send, status);
     }
-    if (op.stopped() && op.chain->scope != 0 &&
-        kind.value_or(Collective::kRecv) == Collective::kRecv) {
+    if (!op.stopped()) {
+      if (!kind && !turn.running) turn.group->abandon(status);
+    } else if (op.chain->scope != 0 && kind.value_or(Collective::kRecv) == Collective::kRecv) {
       turn.group->forget_scope(op.chain->scope);
     }
   }

@@ -11,6 +11,9 @@ Status begin_turns(Op& op);
 // When the op ends, with a failure that has been blamed.
 void end_turns(Op& op, const Status& status);
 
+// Sooner, once it will have no more collectives. It may still send and receive.
+void end_collectives(Op& op, const Status& status);
+
 // One of the op's collectives, as it is about to be started or declined.
 struct Entry {
   Group* group;

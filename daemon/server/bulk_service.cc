@@ -30,7 +30,11 @@ class BulkConnection {
         conversation_(std::make_shared<wire::Conversation>(plane_.reactor, std::move(pipe))),
         caller_(std::move(caller)) {}
 
+  // All of the request must come within `patience`.
   Async<bool> receive(Duration patience) {
+    Timer timer;
+    timer.set(frontend_.loop, frontend_.loop.now() + patience,
+              [this] { conversation_->pipe().sever(); });
     co_await GoTo(plane_.reactor);
     conversation_->patience = patience;
     conversation_->answered = false;
@@ -59,8 +63,11 @@ class BulkConnection {
     const Outcome outcome = co_await hold(**endpoint, gets);
     if (!outcome.status.ok()) co_return refuse(outcome.status);
     const Endpoint::Transfer transfer(**endpoint, cancel);
-    if (gets) co_return co_await get(**endpoint, outcome.value);
-    co_return co_await put(**endpoint, outcome.value);
+    const std::uint64_t since = (*endpoint)->session()->begin_hold();
+    Async<bool> move = gets ? get(**endpoint, outcome.value) : put(**endpoint, outcome.value);
+    const bool open = co_await move;
+    if (Session* const session = (*endpoint)->session()) session->end_hold(since);
+    co_return open;
   }
 
  private:
@@ -189,10 +196,10 @@ class BulkConnection {
     wire::Incoming incoming(*conversation_);
     Status status = co_await conversation_->send(reply_);
     if (status.ok()) status = co_await plane_.carrier.receive(incoming, tensor, asker());
-    if (status.ok()) status = co_await conversation_->send(reply_);
     co_await GoTo(frontend_.loop);
+    // First, as the client may free it as soon as it has the reply.
     if (endpoint.session() != nullptr) end_fill(*endpoint.session(), id(), status.ok());
-    co_return status.ok();
+    co_return status.ok() && say(reply_);
   }
 
   Frontend& frontend_;

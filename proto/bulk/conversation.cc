@@ -124,7 +124,11 @@ Async<Status> Conversation::ask(const v1::BulkRequest& request, v1::BulkReply& r
   asked = true;
   answered = false;
   Status status = co_await send(request);
-  for (reply.set_pending(true); status.ok() && reply.pending();) status = co_await receive(reply);
+  while (status.ok()) {
+    status = co_await receive(reply);
+    if (!reply.pending()) break;
+    co_await GoTo(reactor_);
+  }
   co_return status;
 }
 

@@ -13,6 +13,18 @@ bool is_real(const TensorSpec& spec) { return kind_of(spec.dtype) == Kind::kReal
 
 Tensor in_working_dtype(const Tensor& x) { return x ? converted(x, working_dtype(x.dtype())) : x; }
 
+// Their results may be reached on another rank alone.
+void refuse_collectives_within(const GraphNode& node) {
+  const auto refuse = [&](const GraphNode& inner) {
+    if (inner.kind != NodeKind::kCollective) return;
+    throw invalid(
+        "grad: a {} with collectives has no gradient; use stop_gradient on what goes into it",
+        node.name)
+        .error();
+  };
+  for (const auto& body : node.bodies) body->for_each_node(refuse);
+}
+
 class Pass {
  public:
   Pass(const Graph& graph, const Tensors& values, const std::vector<bool>& wanted)
@@ -34,6 +46,7 @@ class Pass {
 
   void go_through(const GraphNode& node) {
     if (node.kind == NodeKind::kCollective) return through_collective(node);
+    if (any_active(node.inputs)) refuse_collectives_within(node);
     const auto reached = [&](ValueId output) { return static_cast<bool>(totals_[output]); };
     if (std::ranges::none_of(node.outputs, reached)) return;
     if (node.kind == NodeKind::kTensorOp) return through_tensor_op(node);
@@ -100,12 +113,9 @@ class Pass {
 
   // The branch that was taken runs again, and then backwards.
   void through_cond(const GraphNode& node) {
-    const auto refuse_effect = [](const GraphNode& inner) {
-      if (inner.kind == NodeKind::kEffect || inner.kind == NodeKind::kCollective) {
-        throw invalid("grad: a cond with side effects or collectives has no gradient").error();
-      }
-    };
-    for (const auto& body : node.bodies) body->for_each_node(refuse_effect);
+    if (std::ranges::any_of(node.bodies, &Graph::has_effects)) {
+      throw invalid("grad: a cond with side effects has no gradient").error();
+    }
     const auto ids = std::span(node.inputs).subspan(1);
     std::vector<bool> wanted;
     for (const ValueId id : ids) wanted.push_back(active_[id]);

@@ -4,7 +4,14 @@
 
 namespace opchain::daemon {
 
+Collectives::Collectives(Op& op, Execution& execution) : op_(op), execution_(execution) {
+  if (op.extras == nullptr) return;
+  for (Turn& turn : op.extras->turns) turn.running = true;
+}
+
 void Collectives::begin(const PlanStep& step, const Status& placed) {
+  status_ = is_message(step.agreement->kind) ? Status() : execution_.derailment();
+  if (!status_.ok()) return;
   Result<Entry> entry = enter(op_, *step.node->attributes.part, *step.agreement, step.node->origin);
   status_ = entry.status();
   if (!entry.ok()) return;
@@ -14,15 +21,19 @@ void Collectives::begin(const PlanStep& step, const Status& placed) {
     own.inputs.push_back(held_bytes(input->view, input->storage));
   }
   if (status_.ok() && !placed.ok()) status_ = execution_.blame_step(placed);
-  if (!status_.ok()) return entry->group->decline(own, status_);
+  // A recv that has no room must still take its message, which no later one is to get.
+  const bool takes_anyway = step.agreement->kind == Collective::kRecv && !op_.stopped();
+  if (!status_.ok() && !takes_anyway) return entry->group->decline(own, status_);
 
   for (const Slot* output : step.writes)
     own.outputs.push_back(held_bytes(output->view, output->storage));
+  if (!status_.ok()) own.outputs = {HeldBytes()};
   current_ = entry->group->start(std::move(own), op_);
   if (step.agreement->kind == Collective::kSend) sends_.push_back(std::move(current_));
 }
 
 Exchange* Collectives::awaited() {
+  if (current_ != nullptr && current_->offer()) current_->fail(status_);
   if (current_ != nullptr && !is_over(op_, *current_)) return current_.get();
   while (!sends_.empty() && is_over(op_, *sends_.front())) {
     const Status& outcome = *sends_.front()->outcome();
@@ -38,6 +49,7 @@ Status Collectives::end() {
 
 void Collectives::finish() {
   most_sends_ = 0;
+  if (op_.extras != nullptr && !op_.stopped()) end_collectives(op_, execution_.status());
   if (awaited() != nullptr) op_.chain->post_exchange(op_, 0);
 }
 

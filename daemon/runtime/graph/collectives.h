@@ -11,7 +11,7 @@ namespace opchain::daemon {
 
 class Collectives {
  public:
-  Collectives(Op& op, Execution& execution) : op_(op), execution_(execution) {}
+  Collectives(Op& op, Execution& execution);
 
   // For the execution's current step. `placed` is whether its outputs have found memory.
   void begin(const PlanStep& step, const Status& placed);

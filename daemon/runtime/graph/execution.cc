@@ -2,6 +2,7 @@
 
 #include <forward_list>
 
+#include "daemon/runtime/turns.h"
 #include "daemon/runtime/worker.h"
 
 namespace opchain::daemon {
@@ -109,6 +110,7 @@ bool Execution::begin(PlanStep& step) {
     if (!slot.error.ok()) fail(step, slot.error);
   } else if (step.kind == Kind::kRepeat && plan_->steps[step.target].failures != failures_) {
     fail(step, status_);
+    cut_short(step);
   } else {
     next_ = step.target;
   }
@@ -122,7 +124,10 @@ bool Execution::begin_op(PlanStep& step) {
       continue;
     }
     if (step.fallbacks == 0) fail(step, Status(input->error));
-    if (step.kind == Kind::kBranch) next_ = step.exit;
+    if (step.kind == Kind::kBranch) {
+      next_ = step.exit;
+      cut_short(step);
+    }
     return false;
   }
   next_ += step.fallbacks;
@@ -149,6 +154,20 @@ bool Execution::begin_op(PlanStep& step) {
     if (output->storage == nullptr) find_storage(*output);
   }
   return true;
+}
+
+void Execution::cut_short(const PlanStep& step) {
+  if (op_.extras == nullptr || op_.extras->turns.empty()) return;
+  const auto tell = [&](const GraphNode& node) {
+    if (node.kind != NodeKind::kCollective) return;
+    if (derailment_.ok()) derailment_ = status_;
+    end_collectives(op_, derailment_);
+    if (!is_message(*find_collective(node.name))) return;
+    for (const Turn& turn : op_.extras->turns) {
+      if (turn.group_id == node.attributes.part->group) turn.group->abandon(derailment_);
+    }
+  };
+  for (const auto& body : step.node->bodies) body->for_each_node(tell);
 }
 
 void Execution::find_storage(Slot& output) {

@@ -29,6 +29,9 @@ class Execution {
   void complete(const Status& status);
   // `cause` as a failure of that step.
   Status blame_step(const Status& cause) const;
+  // Set once a failure has cut short a `cond` or a loop with collectives in it, after which this
+  // rank can't know which of its collectives would meet which of the others'.
+  const Status& derailment() const { return derailment_; }
   // A failure that spoils no value.
   void report(const Status& error);
   bool ended() const { return next_ == plan_->steps.size(); }
@@ -43,6 +46,7 @@ class Execution {
   void find_storage(Slot& output);
   void leave(const PlanStep& step);
   void fail(const PlanStep& step, const Status& error);
+  void cut_short(const PlanStep& step);
   bool turn_is_over();
 
   Op& op_;
@@ -59,6 +63,7 @@ class Execution {
   Time turn_end_;
 
   Status status_;
+  Status derailment_;
   std::size_t failures_ = 0;
   bool skipped_ = false;
   absl::flat_hash_set<std::uint64_t> reported_;

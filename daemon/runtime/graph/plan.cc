@@ -186,7 +186,7 @@ class Planner {
     const Slots condition = add_body(*placed.node->bodies[0], arguments, {});
     const std::size_t branch = add_branch(placed, condition[0], condition);
     end_body(placed, add_body(*placed.node->bodies[1], arguments, state));
-    steps_.add({.kind = Kind::kRepeat, .writes = state, .target = top});
+    steps_.add({.kind = Kind::kRepeat, .node = placed.node, .writes = state, .target = top});
     const std::size_t end = add_landing();
     plan_.steps[branch].target = plan_.steps[branch].exit = end;
   }

@@ -10,6 +10,8 @@ namespace {
 // would only spread their outputs over more memory than the cache holds.
 constexpr std::size_t kMaxWeight = 2 * kMiB;
 constexpr std::size_t kLeastWeight = 32 * kKiB;
+// While none of them has been agreed, they may be waiting for a later op of this very chain.
+constexpr std::chrono::milliseconds kLongestHold{100};
 
 Status check_call(Op& op, Agreement& call) {
   absl::InlinedVector<const TensorSpec*, 4> inputs;
@@ -39,6 +41,11 @@ std::size_t weight_of(const Op& op, const Agreement& call) {
 bool may_begin(const Op& op, Collective kind) {
   if (kind == Collective::kBarrier) return op.chain->transfers + op.chain->exchanges == 0;
   return is_message(kind) || op.chain->collective_weight < kMaxWeight;
+}
+
+bool has_agreed_collective(const Chain& chain) {
+  return std::ranges::any_of(chain.posted,
+                             [](const Op& op) { return op.weight > 0 && op.wait == Wait::kPeer; });
 }
 
 // Whether no other op of the session is running, and so may be using an object's storage without a
@@ -136,7 +143,16 @@ Activity run_report_group(Op& op) {
 Activity run_collective(Op& op) {
   Agreement call;
   if (Status status = check_call(op, call); !status.ok()) co_return status;
-  co_await op.until(Wait::kTransfers, [&] { return may_begin(op, call.kind) || op.stopped(); });
+  for (Timer timer; !may_begin(op, call.kind) && !op.stopped();) {
+    Loop& loop = op.session.worker().loop();
+    if (call.kind != Collective::kBarrier)
+      timer.set(loop, loop.now() + kLongestHold, [&op] { op.wake(); });
+    const bool is_timed = timer.pending();
+    co_await op.until(Wait::kTransfers, [&] {
+      return may_begin(op, call.kind) || op.stopped() || timer.pending() != is_timed;
+    });
+    if (timer.pending() != is_timed && !has_agreed_collective(*op.chain)) break;
+  }
   if (op.stopped()) co_return Status();
 
   Buffers inputs;
@@ -158,7 +174,8 @@ Activity run_collective(Op& op) {
   Buffers outputs(op.outputs.size());
   for (std::size_t n = 0; n < outputs.size(); ++n) {
     Object& output = *op.outputs[n];
-    if (!output.described) continue;
+    // A recv that has no room must still take its message, which no later one is to get.
+    if (call.kind == Collective::kRecv && n == 0) continue;
     if (passes_through(op, call, inputs)) {
       output.share({dense_view(output.value.view, inputs[0].data), inputs[0].storage, op.device});
       outputs[n] = inputs[0];
@@ -181,7 +198,7 @@ Activity run_collective(Op& op) {
 
   std::optional<Intake> intake;
   while (!is_over(op, *exchange)) {
-    if (!exchange->offer() || op.outputs[0]->described) {
+    if (!exchange->offer() || intake) {
       co_await attend(op, *exchange);
       continue;
     }
