@@ -2,7 +2,9 @@
 
 import collections
 import dataclasses
+import re
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -238,3 +240,9 @@ def test_a_wrong_call_raises_at_once_and_leaves_the_ranks_in_step(workers, group
         eval(source, {"oc": oc, "np": np, "g": group, "x": x})
     assert lists(group.all_reduce(x)) == [[3] * 3] * 3
     workers.sync()
+
+
+def test_the_example_of_the_manual_runs():
+    page = (Path(__file__).parents[2] / "docs" / "collectives.md").read_text()
+    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    exec(example, {})
