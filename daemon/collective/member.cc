@@ -144,7 +144,7 @@ bool Member::passes_through(const Agreement& call) {
 }
 
 std::unique_ptr<Exchange> Member::start(Contribution contribution, Waiter& waiter) {
-  mesh_->stir();
+  mesh_->catch_up();
   return is_message(contribution.call.kind) ? mailbox_.start(std::move(contribution), waiter)
                                             : roll_call_.start(std::move(contribution), waiter);
 }

@@ -12,6 +12,7 @@ constexpr int kTicksPerLiveness = 4;
 constexpr std::chrono::microseconds kSpin{300};
 // A peer that is running answers within this, and a yield would take as long as the rest.
 constexpr std::chrono::microseconds kSpinWithoutYield{4};
+constexpr std::chrono::milliseconds kLongIdle{5};
 
 }  // namespace
 
@@ -60,6 +61,7 @@ void Mesh::pump() {
   const bool moved = move_frames();
   if (!is_busy()) {
     const std::shared_ptr<Mesh> alive = std::move(pumping_);
+    idle_since_ = loop_.now();
     return end_if_over();
   }
   if (moved) {
@@ -127,6 +129,11 @@ void Mesh::probe() {
   // Only this lets a ring notice that its other end has died.
   for_each_open([](std::uint32_t /*rank*/, End& end) { end.link->pipe().arm(false, false); });
   for (int round = 0; round < 64 && move_frames();) ++round;
+}
+
+void Mesh::catch_up() {
+  const bool is_behind = pumping_ == nullptr && loop_.now() - idle_since_ >= kLongIdle;
+  is_behind ? probe() : stir();
 }
 
 // Ticks are counted instead of time, so a rank that was itself suspended doesn't blame the others.

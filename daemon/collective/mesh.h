@@ -34,6 +34,9 @@ class Mesh final : public std::enable_shared_from_this<Mesh>, private RankLink::
   void send_to_all(const Frame& frame, std::initializer_list<std::string_view> parts = {});
   // Finds out now which peers have died, and reads what the others have said.
   void probe();
+  // The same if it has been idle for a while, so that a rank that comes late knows who has given
+  // up.
+  void catch_up();
   // There may be something to do.
   void stir();
 
@@ -77,6 +80,7 @@ class Mesh final : public std::enable_shared_from_this<Mesh>, private RankLink::
   std::shared_ptr<Mesh> pumping_;
   // Since when nothing has moved.
   std::optional<Time> stalled_;
+  Time idle_since_;
   Timer ticker_;
 };
 
