@@ -46,8 +46,9 @@ struct Limits {
   static constexpr std::size_t kMinBulkBytes = 64 * kKiB;  // Less goes as fast in gRPC.
   static constexpr std::size_t kStagingSlots = 16;         // For each device and direction.
   static constexpr std::size_t kStagingSlotBytes = 1 * kMiB;
-  static constexpr std::size_t kMaxIdlePipes = 16;   // To each worker.
-  static constexpr std::size_t kMaxSpareHostBytes = 1 * kGiB;  // A fetch's buffer, kept for the next.
+  static constexpr std::size_t kMaxIdlePipes = 16;  // To each worker.
+  static constexpr std::size_t kMaxSpareHostBytes =
+      1 * kGiB;                                      // A fetch's buffer, kept for the next.
   static constexpr std::size_t kMaxStrangers = 256;  // Connections that have shown no ticket yet.
 
   // Collectives.

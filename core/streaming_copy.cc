@@ -15,8 +15,8 @@ void stream_out(std::byte* out, const std::byte* in, std::size_t bytes) {
   constexpr std::size_t kLine = 64;
   done = std::min(bytes, -reinterpret_cast<std::uintptr_t>(out) % kLine);
   if (done > 0) std::memcpy(out, in, done);
-  // Loading a stretch before storing any of it is half as fast again where the two addresses look alike
-  // to the processor, and prefetching across pages adds a seventh.
+  // Loading a stretch before storing any of it is half as fast again where the two addresses look
+  // alike to the processor, and prefetching across pages adds a seventh.
   constexpr std::size_t kVectors = 2 * kLine / sizeof(__m128i);
   for (; bytes - done >= 2 * kLine; done += 2 * kLine) {
     __m128i stretch[kVectors];

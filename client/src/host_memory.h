@@ -1,5 +1,5 @@
-// Memory for what is fetched. Fresh pages cost more than the fetch, so the last large buffer that was
-// dropped serves the next of its size. Thread-safe.
+// Memory for what is fetched. Fresh pages cost more than the fetch, so the last large buffer that
+// was dropped serves the next of its size. Thread-safe.
 #pragma once
 
 #include <memory>
