@@ -32,7 +32,7 @@ class Parcel {
   bool was_sound() const;
 
  private:
-  void swap(Parcel& other) {
+  void swap(Parcel& other) noexcept {
     std::swap(link_, other.link_);
     std::swap(frame_, other.frame_);
     std::swap(data_, other.data_);

@@ -103,7 +103,7 @@ class AsioReactor final : public Reactor {
       const auto race =
           std::make_shared<Race<asio::posix::stream_descriptor, bool>>(io_, patience_, done);
       error_code error;
-      race->socket.assign(copy->get(), error);
+      error = race->socket.assign(copy->get(), error);
       // Without a descriptor to spare, the caller gets to look again now and then.
       if (error)
         return race->end_after(std::chrono::milliseconds(10), [this] { return !patience_.lost; });
@@ -156,7 +156,8 @@ class AsioReactor final : public Reactor {
       if (error || !attempt->done) return attempt->end(unreachable(error.message()));
       asio::async_connect(attempt->socket, found,
                           [attempt](error_code error, const tcp::endpoint&) {
-                            if (!error) attempt->socket.set_option(tcp::no_delay(true), error);
+                            if (!error)
+                              error = attempt->socket.set_option(tcp::no_delay(true), error);
                             attempt->conclude(error);
                           });
     };
