@@ -92,3 +92,15 @@ def test_a_loop_whose_only_result_is_on_another_rank_has_no_gradient(pair):
 
     with pytest.raises(ValueError, match="collectives has no gradient"):
         pair.function(lambda rank, x: oc.grad(loss, 1)(rank, x))(pair.replicate(np.ones(1)))
+
+
+def test_a_recv_without_room_for_its_sources_rank_still_takes_its_message():
+    with oc.launch(2, memory_limit="24MiB") as cluster:
+        sender, receiver = oc.Group(cluster.devices, timeout=5)
+        filler = oc.ones(24 * MIB, "uint8", device=receiver.device)
+        sender.send(oc.full(1, 6, device=sender.device), 1)
+        with pytest.raises(MemoryError):
+            receiver.recv_any()[0].item()
+        del filler
+        sender.send(oc.full(1, 7, device=sender.device), 1)
+        assert receiver.recv(0).tolist() == [7]

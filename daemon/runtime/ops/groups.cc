@@ -172,9 +172,10 @@ Activity run_collective(Op& op) {
     if (moves && !op.stopped() && is_alone(op)) input->place(std::move(*storage));
   }
   Buffers outputs(op.outputs.size());
+  // A recv that has no room must still take its message, which no later one is to get.
+  Status shortage;
   for (std::size_t n = 0; n < outputs.size(); ++n) {
     Object& output = *op.outputs[n];
-    // A recv that has no room must still take its message, which no later one is to get.
     if (call.kind == Collective::kRecv && n == 0) continue;
     if (passes_through(op, call, inputs)) {
       output.share({dense_view(output.value.view, inputs[0].data), inputs[0].storage, op.device});
@@ -182,7 +183,9 @@ Activity run_collective(Op& op) {
       continue;
     }
     Result<Ref<Storage>> storage = co_await Reservation(op, output.value.view.bytes());
-    if (!storage.ok()) co_return storage.status();
+    shortage = storage.status();
+    if (!shortage.ok() && (call.kind != Collective::kRecv || op.stopped())) co_return shortage;
+    if (!shortage.ok()) break;
     output.place(std::move(*storage));
     outputs[n] = held_bytes(output.value.view, output.value.storage);
   }
@@ -201,6 +204,10 @@ Activity run_collective(Op& op) {
     if (!exchange->offer() || intake) {
       co_await attend(op, *exchange);
       continue;
+    }
+    if (!shortage.ok()) {
+      exchange->fail(blame(op, shortage));
+      break;
     }
     Object& output = *op.outputs[0];
     output.describe(exchange->offer()->spec);
