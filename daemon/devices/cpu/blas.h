@@ -32,8 +32,6 @@ struct Product {
 // Thread-safe. float32 goes to oneDNN and float64 to OpenBLAS; integers and tiny products to loops.
 class Blas {
  public:
-  // OpenBLAS takes 32-bit strides.
-  static constexpr std::int64_t kMaxStride = INT32_MAX;
   // Up to so many multiplications, calling a library costs more than it saves.
   static constexpr std::int64_t kMaxTinyProduct = 256;
 

@@ -1,12 +1,12 @@
 // Ops without inputs. They need no generated code, so a program's first tensors never wait for it.
-#include <cmath>
 #include <cstring>
 #include <functional>
 
 #include "core/dispatch.h"
 #include "core/ops/promotion.h"
+#include "daemon/compiler/nest.h"
 #include "daemon/devices/cpu/jobs.h"
-#include "daemon/devices/cpu/nest.h"
+#include "daemon/devices/primitives.h"
 
 namespace opchain::daemon {
 namespace {
@@ -56,38 +56,16 @@ std::unique_ptr<Job> make_sequence_job(const TensorView& output, auto value_at) 
 }
 
 std::unique_ptr<Job> make_arange_job(const Call& call) {
-  const auto& scalars = call.attributes.scalars;
-  const bool from_integers = call.compute == DType::kInt64;
-  if (from_integers && kind_of(call.output.dtype) == Kind::kInteger) {
-    const auto start = convert<std::uint64_t>(scalars[0]);
-    const auto step = convert<std::uint64_t>(scalars[2]);
-    return make_sequence_job(call.output, [=](std::uint64_t i) { return start + (i * step); });
-  }
-  // As in NumPy, the step is the distance between the first two values once they are rounded.
-  const auto start = convert<double>(scalars[0]);
-  const double step = (start + convert<double>(scalars[2])) - start;
-  return make_sequence_job(call.output, [=](std::int64_t i) {
-    return i == 0 ? start : start + (static_cast<double>(i) * step);
-  });
-}
-
-std::unique_ptr<Job> make_linspace_job(const Call& call) {
-  const auto start = convert<double>(call.attributes.scalars[0]);
-  const auto stop = convert<double>(call.attributes.scalars[1]);
-  const std::int64_t last = std::max<std::int64_t>(call.output.size() - 1, 1);
-  const double step = (stop - start) / static_cast<double>(last);
-  const bool whole = kind_of(call.output.dtype) == Kind::kInteger;
-  return make_sequence_job(call.output, [=](std::int64_t i) {
-    const double value = i == last ? stop : (static_cast<double>(i) * step) + start;
-    return whole ? std::floor(value) : value;
-  });
+  if (!counts_in_integers(call)) return make_sequence_job(call.output, Progression::of(call));
+  const auto start = convert<std::uint64_t>(call.attributes.scalars[0]);
+  const auto step = convert<std::uint64_t>(call.attributes.scalars[2]);
+  return make_sequence_job(call.output, [=](std::uint64_t i) { return start + (i * step); });
 }
 
 std::unique_ptr<Job> make_eye_job(const Call& call) {
   const DType dtype = call.output.dtype;
   const std::int64_t columns = call.output.shape[1];
-  const std::int64_t diagonal =
-      std::clamp(convert<std::int64_t>(call.attributes.scalars[0]), -call.output.shape[0], columns);
+  const std::int64_t diagonal = diagonal_of(call);
   const auto write = [=](std::byte* out, std::int64_t first, std::int64_t count) {
     std::memset(out, 0, count * item_bytes(dtype));
     const std::int64_t end = std::min(ceil_div(first + count, columns), columns - diagonal);
@@ -124,7 +102,7 @@ std::unique_ptr<Job> make_fill_job(const TensorView& output, const Scalar& value
 std::unique_ptr<Job> make_creation_job(const Call& call) {
   if (call.op.name == "full") return make_fill_job(call.output, call.attributes.scalars[0]);
   if (call.op.name == "arange") return make_arange_job(call);
-  if (call.op.name == "linspace") return make_linspace_job(call);
+  if (call.op.name == "linspace") return make_sequence_job(call.output, Progression::of(call));
   check_invariant(call.op.name == "eye", "the CPU device has every creation op");
   return make_eye_job(call);
 }

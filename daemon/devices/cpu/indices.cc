@@ -1,4 +1,5 @@
 #include "daemon/devices/cpu/indices.h"
+#include "daemon/devices/primitives.h"
 
 #include <algorithm>
 #include <utility>
@@ -18,8 +19,7 @@ Status add_offsets(const TensorView& indices, std::int64_t first, const TensorVi
   const std::int64_t stride = byte_stride(x, axis);
   for (std::size_t i = 0; i < offsets.size(); ++i) {
     if (std::cmp_less(given[i], -extent) || std::cmp_greater_equal(given[i], extent)) {
-      return failure(ErrorCode::kFailed, Cause::kIndex,
-                     "index {} is out of range for axis {} of size {}", +given[i], axis, extent);
+      return index_out_of_range(+given[i], axis, extent);
     }
     const std::int64_t index = +given[i];
     offsets[i] += (index < 0 ? index + extent : index) * stride;

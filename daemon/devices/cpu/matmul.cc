@@ -1,11 +1,10 @@
 // matmul: tiles of the output, each summed over stretches of the inner dimension in order.
-#include <cstdlib>
-
 #include "core/ops/axes.h"
 #include "core/ops/promotion.h"
+#include "daemon/compiler/nest.h"
 #include "daemon/devices/cpu/blas.h"
 #include "daemon/devices/cpu/jobs.h"
-#include "daemon/devices/cpu/nest.h"
+#include "daemon/devices/primitives.h"
 
 namespace opchain::daemon {
 namespace {
@@ -51,52 +50,16 @@ std::int64_t cut(std::int64_t extent, std::int64_t most) {
 }
 
 // One of the three matrices, at the first position of the batch.
-struct Side {
+struct Side : MatrixLayout {
   std::byte* data;
-  DType dtype;
-  std::int64_t row_stride;  // In bytes.
-  std::int64_t column_stride;
-
-  // How a library sees it: see Matrix.
-  bool transposed = false;
-  std::int64_t stride = 0;
-  // Set if it can't see it in place. Copies a block into scratch memory, or the output out of it.
+  // Set if a library can't see it in place. Copies a block into scratch memory, or the output out
+  // of it.
   const Kernel* convert = nullptr;
 
-  std::int64_t outer_stride() const { return transposed ? column_stride : row_stride; }
-  std::int64_t inner_stride() const { return transposed ? row_stride : column_stride; }
   std::byte* at(std::int64_t offset, std::int64_t row, std::int64_t column) const {
     return data + offset + (row * row_stride) + (column * column_stride);
   }
-
-  // Chooses `transposed` and `stride`. False if the matrix must be converted.
-  bool lay_out(std::int64_t rows, std::int64_t columns, DType working) {
-    const std::int64_t item = item_bytes(dtype);
-    if (rows == 1 || columns == 1) {
-      transposed = rows == 1 ? columns > 1 && column_stride != item : row_stride == item;
-    } else {
-      transposed = column_stride != item && std::abs(row_stride) < std::abs(column_stride);
-    }
-    const std::int64_t inner = transposed ? rows : columns;
-    const std::int64_t outer = transposed ? columns : rows;
-    stride = outer == 1 ? inner : outer_stride() / item;
-    return same_bits(dtype, working) && (inner == 1 || inner_stride() == item) && stride >= inner &&
-           stride <= Blas::kMaxStride;
-  }
 };
-
-// A vector is a row on the left, and a column on the right.
-Side input_side(const TensorView& view, bool left) {
-  const std::size_t rank = view.shape.size();
-  const std::int64_t last = byte_stride(view, rank - 1);
-  if (rank > 1) return {view.data, view.dtype, byte_stride(view, rank - 2), last};
-  return {view.data, view.dtype, left ? 0 : last, left ? last : 0};
-}
-
-// The stride along an axis of the broadcast batch, which has `rank` axes.
-std::int64_t batch_stride(const TensorView& view, std::size_t axis, std::size_t rank) {
-  return broadcast_stride(view, axis, rank + 2) * item_bytes(view.dtype);
-}
 
 class MatmulJob final : public Job {
  public:
@@ -104,16 +67,16 @@ class MatmulJob final : public Job {
       : call_(call),
         blas_(blas),
         working_(working_dtype(call.compute)),
-        a_(input_side(*call.inputs[0], true)),
-        b_(input_side(*call.inputs[1], false)) {
+        a_{MatrixLayout::of(*call.inputs[0], true), call.inputs[0]->data},
+        b_{MatrixLayout::of(*call.inputs[1], false), call.inputs[1]->data} {
     read_shapes(*call.inputs[0], *call.inputs[1], call.output);
     const auto converter = [&](const Side& side) {
       return use(
           kernels.find(cast_op({side.dtype, classify(side.inner_stride(), side.dtype)}, working_)));
     };
-    if (!a_.lay_out(m_, k_, working_)) a_.convert = converter(a_);
-    if (!b_.lay_out(k_, n_, working_)) b_.convert = converter(b_);
-    if (!same_bits(c_.dtype, working_) || n_ > Blas::kMaxStride) {
+    if (!a_.lay_out(m_, k_) || !same_bits(a_.dtype, working_)) a_.convert = converter(a_);
+    if (!b_.lay_out(k_, n_) || !same_bits(b_.dtype, working_)) b_.convert = converter(b_);
+    if (!same_bits(c_.dtype, working_) || n_ > MatrixLayout::kMaxStride) {
       c_.convert = use(kernels.find(cast_op({working_}, c_.dtype)));
     }
     plan_tiles();
@@ -171,16 +134,12 @@ class MatmulJob final : public Job {
 
  private:
   void read_shapes(const TensorView& a, const TensorView& b, const TensorView& output) {
-    m_ = a.shape.size() > 1 ? a.shape[a.shape.size() - 2] : 1;
-    n_ = b.shape.size() > 1 ? b.shape.back() : 1;
-    k_ = a.shape.back();
-    c_ = {output.data, output.dtype, n_ * item_bytes(output.dtype), item_bytes(output.dtype)};
-    const std::size_t rank = std::max<std::size_t>({a.shape.size(), b.shape.size(), 2}) - 2;
-    for (std::size_t axis = 0; axis < rank; ++axis) {
-      batch_.append(
-          {output.shape[axis],
-           {batch_stride(a, axis, rank), batch_stride(b, axis, rank), byte_stride(output, axis)}});
-    }
+    const ProductShape shape(a.shape, b.shape);
+    m_ = shape.m;
+    n_ = shape.n;
+    k_ = shape.k;
+    c_ = {{output.dtype, n_ * item_bytes(output.dtype), item_bytes(output.dtype)}, output.data};
+    batch_ = shape.batch(a, b, output);
     // A batch of matrices that meet the same right side is one taller matrix.
     if (batch_.axes().empty()) return;
     const Axis last = batch_.axes().back();

@@ -4,6 +4,7 @@
 
 #include "core/dispatch.h"
 #include "daemon/devices/cpu/jobs.h"
+#include "daemon/devices/primitives.h"
 
 namespace opchain::daemon {
 namespace {
@@ -52,7 +53,7 @@ class PositionsJob final : public Job {
     for (const T count : counts) {
       // The output has room for the counts' sum, unless that went wrong.
       if (std::cmp_less(count, 0) || std::cmp_greater(count, unwritten_.size())) {
-        return failure(ErrorCode::kFailed, "a count is negative, or their sum is too large");
+        return bad_counts();
       }
       std::fill_n(unwritten_.begin(), count, position++);
       unwritten_ = unwritten_.subspan(count);

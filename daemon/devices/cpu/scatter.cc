@@ -7,6 +7,7 @@
 #include "daemon/devices/cpu/arithmetic.h"
 #include "daemon/devices/cpu/indices.h"
 #include "daemon/devices/cpu/jobs.h"
+#include "daemon/devices/primitives.h"
 
 namespace opchain::daemon {
 namespace {
@@ -90,15 +91,6 @@ class ScatterJob final : public Job {
   }
 
  private:
-  static Dims selection_shape(const Call& call) {
-    const std::span indices = call.inputs.subspan(2);
-    const Dims common = index_shape(indices);
-    Dims shape = call.output.shape;
-    const auto first = shape.begin() + indexed_axis(call.attributes, shape.size());
-    shape.insert(shape.erase(first, first + indices.size()), common.begin(), common.end());
-    return shape;
-  }
-
   const TensorView& output_;
   const Indices indices_;
   const Nest outer_;

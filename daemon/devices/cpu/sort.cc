@@ -6,50 +6,14 @@
 #include <numeric>
 
 #include "core/ops/promotion.h"
+#include "daemon/compiler/nest.h"
 #include "daemon/devices/cpu/jobs.h"
-#include "daemon/devices/cpu/nest.h"
+#include "daemon/devices/sort_keys.h"
 
 namespace opchain::daemon {
 namespace {
 
 constexpr std::int64_t kSortCost = 32;
-
-// Between an element's bits and its key. NaN comes after every number.
-template <class Bits>
-class Keys {
- public:
-  Keys(DType dtype, bool descending)
-      : sign_(is_unsigned(dtype) || dtype == DType::kBool ? 0 : kTop),
-        reversal_(descending ? kAll : 0),
-        real_(kind_of(dtype) == Kind::kReal) {
-    if (real_) store_scalar(INFINITY, dtype, reinterpret_cast<std::byte*>(&infinity_));
-  }
-
-  Bits encode(Bits bits) const {
-    if (!real_) return bits ^ sign_ ^ reversal_;
-    const Bits key = (bits & kTop) != 0 ? ~bits : bits | kTop;
-    return ((bits & kMagnitude) > infinity_ ? kAll : key) ^ reversal_;
-  }
-
-  Bits decode(Bits key) const {
-    key ^= reversal_;
-    if (!real_) return key ^ sign_;
-    return (key & kTop) != 0 ? key & kMagnitude : ~key;
-  }
-
-  // The same as encode(), except that the two zeros are equal.
-  Bits rank(Bits bits) const { return encode(real_ && bits == kTop ? 0 : bits); }
-
- private:
-  static constexpr Bits kAll = std::numeric_limits<Bits>::max();
-  static constexpr Bits kMagnitude = kAll / 2;
-  static constexpr Bits kTop = kMagnitude + 1;
-
-  Bits sign_;
-  Bits reversal_;
-  Bits infinity_ = 0;
-  bool real_;
-};
 
 template <class Bits>
 void sort_keys(const hwy::Sorter& sorter, std::span<Bits> keys) {
