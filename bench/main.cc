@@ -23,9 +23,12 @@ int main(int argc, char** argv) {
       {"all-reduce-crowded", bench::crowded_all_reduce},
       {"all-reduce-floor", bench::all_reduce_floor},
       {"collectives", bench::collectives},
+      {"gpu-cuda", [] { return bench::gpu_workloads(true); }},
+      {"gpu-cpu", [] { return bench::gpu_workloads(false); }},
+      {"find-gpus", bench::find_gpus},
   };
   if (argc != 2 || !workloads.contains(argv[1])) {
-    fmt::print(stderr, "this program is run by scripts/bench\n");
+    fmt::print(stderr, "this program is run by scripts/bench, and by a bundle's check\n");
     return 2;
   }
   fmt::print("{}\n", workloads.at(argv[1])());

@@ -54,7 +54,11 @@ Samples nearest_floor();
 // grpc_ping.cc
 Samples grpc_ping();
 // transfers.cc. Here and below, an empty `channel` means the default settings.
-Samples transfers(const std::string& channel);
+Samples transfers(const std::string& channel, bool on_gpu = false);
+// gpu.cc. The CPU can stand in, with smaller operands, which shows only that they run.
+Samples gpu_workloads(bool on_gpu);
+// Prints the GPUs that a worker finds, and exits with 1 if there is none.
+Samples find_gpus();
 // transfer_floors.cc
 Samples memcpy_floor();
 Samples socket_floor();

@@ -4,9 +4,12 @@
 
 namespace opchain::bench {
 
-Samples transfers(const std::string& channel) {
+Samples transfers(const std::string& channel, bool on_gpu) {
   const Cluster cluster = launch_on(channel, 2);
-  const Device first = cluster.devices()[0], second = cluster.devices()[1];
+  // Each worker lists the same GPUs, so these two share the first.
+  const std::vector<Device> devices = on_gpu ? cluster.gpus() : cluster.devices();
+  const Device& first = devices.at(0);
+  const Device& second = devices.at(devices.size() / 2);
   const Payload payload;
   Tensor x, moved;
   Samples samples;
