@@ -2,9 +2,13 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
+#include <deque>
+#include <mutex>
 
 #include "core/system/secrets.h"
 
@@ -31,6 +35,28 @@ Result<std::vector<Address>> parse_addresses(const std::vector<std::string>& tex
 std::string environment_variable(const std::string& name) {
   const char* value = std::getenv(name.c_str());
   return value == nullptr ? "" : value;
+}
+
+void amend_environment(const std::vector<std::string>& entries) {
+  struct Version {
+    std::vector<std::string> entries;
+    std::vector<char*> all = {};
+  };
+  // They last through the process's exit.
+  static auto& versions = *new std::deque<Version>;
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+
+  Version& version = versions.emplace_back(Version{entries});
+  const auto name_of = [](std::string_view entry) { return entry.substr(0, entry.find('=')); };
+  for (char** old = environ; old != nullptr && *old != nullptr; ++old) {
+    if (std::ranges::count(entries, name_of(*old), name_of) == 0) version.all.push_back(*old);
+  }
+  for (std::string& entry : version.entries) {
+    if (name_of(entry) != entry) version.all.push_back(entry.data());
+  }
+  version.all.push_back(nullptr);
+  std::atomic_ref(environ).store(version.all.data());
 }
 
 Result<std::vector<Address>> resolve_workers(const std::vector<std::string>& given) {

@@ -13,6 +13,10 @@ namespace opchain {
 // Empty if unset: the two mean the same everywhere in opchain.
 std::string environment_variable(const std::string& name);
 
+// Sets each NAME=value, and unsets each NAME alone. Unlike setenv(), it is safe while other threads
+// read variables, as it frees nothing.
+void amend_environment(const std::vector<std::string>& entries);
+
 // Those given, or else the comma-separated OPCHAIN_WORKERS, or else default_address(), which is
 // then safe to dial. Never empty.
 Result<std::vector<Address>> resolve_workers(const std::vector<std::string>& given);

@@ -13,7 +13,8 @@ add_library(
   roll_call.cc
   routing.cc)
 target_link_libraries(opchain_collective PUBLIC opchain_runtime opchain_proto PRIVATE opchain_fold
-                                                                       opchain_ucc)
+                                                                       opchain_ucc spdlog::spdlog)
+add_subdirectory(nccl)
 
 add_library(opchain_fold STATIC fold.cc)
 target_link_libraries(opchain_fold PUBLIC opchain_ops)

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "core/loop.h"
+#include "core/system/address.h"
 #include "daemon/runtime/groups.h"
 
 namespace opchain::daemon {
@@ -15,9 +16,9 @@ struct Work {
   // The same on every rank, and never used again in the group.
   Key key;
   const Agreement& call;
-  // Row-major host memory, as infer() gives them for this rank: one that isn't the root has no
-  // input to a broadcast or a scatter, and no output from a reduce or a gather. None overlap, but
-  // for Group::passes_through().
+  // Row-major, and in host memory but for Engine::takes_device_memory(). They are as infer() gives
+  // them for this rank: one that isn't the root has no input to a broadcast or a scatter, and no
+  // output from a reduce or a gather. None overlap, but for Group::passes_through().
   std::span<const HeldBytes> inputs;
   std::span<const HeldBytes> outputs;
   // At most once, never after the Run has gone, and never within a call into the engine but hear().
@@ -42,6 +43,8 @@ class Engine {
   virtual std::string_view name() const = 0;
   // The same on every rank. The built-in engine takes what another leaves.
   virtual bool serves(const Agreement& call) const = 0;
+  // As Group's.
+  virtual bool takes_device_memory() const { return false; }
   virtual std::unique_ptr<Run> prepare(Work work) = 0;
   // What that rank's engine has told this one.
   virtual void hear(std::uint32_t /*from*/, std::string_view /*message*/) {}
@@ -57,11 +60,25 @@ struct EngineHost {
   std::function<void(std::uint32_t to, std::string_view message)> tell;
   // Once, when the engine can take work.
   std::function<void()> ready;
-  // The engine can't start or go on, which ends the group on every rank.
+  // The engine can't start or go on. In a later turn, that ends the group on every rank, unless the
+  // engine wasn't asked for and never became ready.
   std::function<void(Status)> broke;
 };
 
 // Fails if this build or this host has no UCC.
 Result<std::unique_ptr<Engine>> make_ucc_engine(EngineHost host);
+
+// Where the worker's configuration lets a library listen that can't authenticate its peers.
+struct Exposure {
+  bool trusted_network = false;
+  std::vector<Address> listeners = {};
+  std::optional<Address> advertised = {};
+};
+
+// Fails if this build has no NCCL, or `device` isn't a GPU. The engine's work on that may outlast
+// it, and `lease` is dropped on the loop when that has ended.
+Result<std::unique_ptr<Engine>> make_nccl_engine(EngineHost host, Device& device,
+                                                 const Exposure& exposure,
+                                                 std::shared_ptr<void> lease);
 
 }  // namespace opchain::daemon

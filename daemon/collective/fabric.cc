@@ -33,7 +33,7 @@ wire::Async<PipeOrFailure> ask_to_join(const Fabric::Setting& setting, PipeOrFai
 
 }  // namespace
 
-Result<Ref<Group>> Fabric::create(const GroupPlan& plan, Ref<Account> account) {
+Result<Ref<Group>> Fabric::create(const GroupPlan& plan, Ref<Account> account, Device& device) {
   if (plan.members.size() > Limits::kMaxRanks) {
     return failure(ErrorCode::kLimitExceeded, "a group has at most {} ranks", Limits::kMaxRanks);
   }
@@ -46,16 +46,19 @@ Result<Ref<Group>> Fabric::create(const GroupPlan& plan, Ref<Account> account) {
   }
   GroupPlan own = plan;
   for (GroupPlan::Member& member : own.members) member.worker = printable(member.worker);
-  auto* const member = new Member(*this, std::move(own), std::move(account));
+  auto* const member = new Member(*this, std::move(own), std::move(account), device);
   members_[{plan.id, plan.rank}] = member;
   return Ref<Group>(member);
 }
 
-Result<std::unique_ptr<Engine>> Fabric::make_engine(const std::string& name,
-                                                    EngineHost host) const {
+Result<std::unique_ptr<Engine>> Fabric::make_engine(const std::string& name, EngineHost host,
+                                                    Device& device) const {
+  if (name == "auto" || name == "nccl") {
+    return make_nccl_engine(std::move(host), device, setting_.exposure, lease_);
+  }
   if (name != "ucc")
-    return invalid("there is no engine {}; there are builtin and ucc", quote(name));
-  if (!setting_.trusted_network) {
+    return invalid("there is no engine {}; there are auto, builtin, nccl and ucc", quote(name));
+  if (!setting_.exposure.trusted_network) {
     return failure(ErrorCode::kPermissionDenied,
                    "UCC can't authenticate its peers, so it needs `trusted_network: true`");
   }

@@ -15,14 +15,14 @@ class Fabric final : public Groups {
     wire::Reactor& reactor;
     Channel best;
     std::chrono::milliseconds liveness;
-    bool trusted_network;
+    Exposure exposure;
     // A socket whose other end is that worker's bulk endpoint, by way of its gRPC service.
     std::function<Result<Descriptor>(const std::string& address)> open_tunnel;
   };
 
   explicit Fabric(Setting setting) : setting_(std::move(setting)) {}
 
-  Result<Ref<Group>> create(const GroupPlan& plan, Ref<Account> account) override;
+  Result<Ref<Group>> create(const GroupPlan& plan, Ref<Account> account, Device& device) override;
 
   // A rank that has dialled. The reason for a refusal is such as "a ticket with a wrong proof".
   Status admit(const Ticket& ticket) const;
@@ -31,12 +31,15 @@ class Fabric final : public Groups {
 
   // Closes the links that are saying goodbye. It may be destroyed once it is idle.
   void hang_up();
-  bool idle() const { return members_.empty() && leaving_.empty() && dials_ == 0; }
+  bool idle() const {
+    return members_.empty() && leaving_.empty() && dials_ == 0 && lease_.use_count() == 1;
+  }
 
   // For its members.
   const Setting& setting() const { return setting_; }
   wire::Detached dial(GroupPlan plan, std::uint32_t other);
-  Result<std::unique_ptr<Engine>> make_engine(const std::string& name, EngineHost host) const;
+  Result<std::unique_ptr<Engine>> make_engine(const std::string& name, EngineHost host,
+                                              Device& device) const;
   void retire(const GroupPlan& plan, std::shared_ptr<Mesh> mesh);
 
  private:
@@ -46,6 +49,8 @@ class Fabric final : public Groups {
   absl::flat_hash_map<std::pair<std::uint64_t, std::uint32_t>, Member*> members_;
   absl::flat_hash_map<const Mesh*, std::shared_ptr<Mesh>> leaving_;
   std::size_t dials_ = 0;
+  // Shared with what is left of engines that have gone.
+  const std::shared_ptr<void> lease_ = std::make_shared<char>();
 };
 
 }  // namespace opchain::daemon

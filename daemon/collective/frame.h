@@ -25,6 +25,8 @@ struct Frame {
 
     kData,  // Piece `value`, unless it is lent.
     kAck,   // The receiver is done with that piece.
+
+    kDecline,  // The sender can't use the engine that "auto" tries, so no rank is to.
   };
   enum Flag : std::uint8_t {
     kLast = 1,       // A kCall that is a kEnd of the next step too.

@@ -1,6 +1,7 @@
 #include "daemon/collective/member.h"
 
 #include <fmt/format.h>
+#include <spdlog/spdlog.h>
 
 #include "core/text.h"
 #include "daemon/collective/fabric.h"
@@ -8,8 +9,8 @@
 
 namespace opchain::daemon {
 
-Member::Member(Fabric& fabric, GroupPlan plan, Ref<Account> account)
-    : fabric_(fabric), plan_(std::move(plan)), hosts_(ranks(), kSilent) {
+Member::Member(Fabric& fabric, GroupPlan plan, Ref<Account> account, Device& device)
+    : fabric_(fabric), plan_(std::move(plan)), device_(device), hosts_(ranks(), kSilent) {
   Mesh::Listener& listener = *this;
   mesh_ = std::make_shared<Mesh>(loop(), fabric.setting().reactor, ranks(), std::move(account),
                                  fabric.setting().liveness, listener);
@@ -72,28 +73,44 @@ void Member::take_hello(std::uint32_t from, std::uint64_t host) {
   hosts_[from] = static_cast<std::uint32_t>(host % ranks());
   if (std::ranges::count(hosts_, kSilent) > 0) return;
   builtin_.emplace(*mesh_, Topology(rank(), hosts_));
-  plan_.engine == builtin_->name() ? conclude_join({}) : start_engine();
+  plan_.engine == builtin_->name() || declined_ ? conclude_join({}) : start_engine();
 }
 
 void Member::start_engine() {
   const auto tell = [this](std::uint32_t to, std::string_view message) {
     mesh_->send(to, {.type = Frame::Type::kEngine}, {message});
   };
-  const auto blame = [this](const Status& why) {
-    fail(why.code(), rank(), fmt::format("on {}, {}", name(rank()), why.message()));
-  };
   // The likeliest cause is a rank that has died, which the links are about to tell by name.
-  const auto broke = [this, blame](const Status& why) {
-    verdict_timer_.set(loop(), loop().now() + std::chrono::milliseconds(100), [this, blame, why] {
+  const auto broke = [this](const Status& why) {
+    const std::chrono::milliseconds delay(plan_.engine == "auto" && !joined_ ? 0 : 100);
+    verdict_timer_.set(loop(), loop().now() + delay, [this, why] {
       mesh_->probe();
-      blame(why);
+      drop_engine(why);
     });
   };
   Result<std::unique_ptr<Engine>> engine = fabric_.make_engine(
-      plan_.engine, {loop(), rank(), ranks(), tell, [this] { conclude_join({}); }, broke});
-  if (!engine.ok()) return blame(engine.status());
+      plan_.engine, {loop(), rank(), ranks(), tell, [this] { conclude_join({}); }, broke}, device_);
+  if (!engine.ok()) return drop_engine(engine.status());
   chosen_ = std::move(*engine);
   for (const auto& [from, message] : std::exchange(engine_mail_, {})) chosen_->hear(from, message);
+}
+
+void Member::drop_engine(const Status& why) {
+  if (plan_.engine != "auto" || (joined_ && !declined_)) {
+    return fail(why.code(), rank(), fmt::format("on {}, {}", name(rank()), why.message()));
+  }
+  spdlog::info("a group does without NCCL: {}", why.message());
+  if (joined_) return;
+  mesh_->send_to_all({.type = Frame::Type::kDecline});
+  take_decline(rank());
+}
+
+void Member::take_decline(std::uint32_t from) {
+  if (plan_.engine != "auto" || declined_) return;
+  if (joined_) return fail(ErrorCode::kFailed, from, "NCCL broke on " + name(from));
+  declined_ = true;
+  chosen_ = nullptr;
+  if (builtin_) conclude_join({});
 }
 
 void Member::conclude_join(const Status& status) {
@@ -177,6 +194,8 @@ void Member::take(std::uint32_t from, const Frame& frame, std::string_view body)
       if (chosen_ != nullptr) return chosen_->hear(from, body);
       if (!joined_ && engine_mail_.size() < 4 * ranks()) engine_mail_.emplace_back(from, body);
       return;
+    case Frame::Type::kDecline:
+      return take_decline(from);
     case Frame::Type::kAck:
       if (builtin_) builtin_->take_ack(frame);
       return;

@@ -20,7 +20,7 @@ class Member final : public Group, private Mesh::Listener {
     bool failed;
   };
 
-  Member(Fabric& fabric, GroupPlan plan, Ref<Account> account);
+  Member(Fabric& fabric, GroupPlan plan, Ref<Account> account, Device& device);
   ~Member() override;
 
   std::uint32_t rank() const override { return plan_.rank; }
@@ -28,6 +28,9 @@ class Member final : public Group, private Mesh::Listener {
   void join(Waiter& waiter) override;
   const std::optional<Status>& joined() const override { return joined_; }
   std::string report() const override;
+  bool takes_device_memory(const Agreement& call) override {
+    return engine_for(call).takes_device_memory();
+  }
   bool passes_through(const Agreement& call) override;
   std::unique_ptr<Exchange> start(Contribution contribution, Waiter& waiter) override;
   void decline(const Contribution& contribution, const Status& error) override;
@@ -73,6 +76,8 @@ class Member final : public Group, private Mesh::Listener {
   void greet_if_linked();
   void take_hello(std::uint32_t from, std::uint64_t host);
   void start_engine();
+  void drop_engine(const Status& why);
+  void take_decline(std::uint32_t from);
   void conclude_join(const Status& status);
   void give_up(const Status& error);
   void review_all();
@@ -86,6 +91,7 @@ class Member final : public Group, private Mesh::Listener {
 
   Fabric& fabric_;
   const GroupPlan plan_;
+  Device& device_;
   std::shared_ptr<Mesh> mesh_;
 
   WaiterList joiners_;
@@ -98,6 +104,7 @@ class Member final : public Group, private Mesh::Listener {
 
   std::optional<BuiltinEngine> builtin_;
   std::unique_ptr<Engine> chosen_;
+  bool declined_ = false;
   Timer verdict_timer_;
   RollCall roll_call_{*this};
   Mailbox mailbox_{*this};

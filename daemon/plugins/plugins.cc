@@ -24,8 +24,8 @@ Status add(const opchain_op& op, CustomOps& ops) {
   if (op.summary == nullptr || op.device == nullptr || op.infer == nullptr || op.run == nullptr) {
     return invalid("{} lacks a summary, a device or a function", name);
   }
-  if (op.device != std::string_view("cpu")) {
-    return invalid("{} is for a {} device, and this worker has none", name, quote(op.device));
+  if (op.device != std::string_view("cpu") && op.device != std::string_view("cuda")) {
+    return invalid("{} is for a {} device, and there are cpu and cuda", name, quote(op.device));
   }
   if (op.input_count < 0 || op.output_count < 0 ||
       std::cmp_greater(std::max(op.input_count, op.output_count), Limits::kMaxCustomOperands)) {

@@ -76,6 +76,9 @@ class Group : public Counted<Group> {
   // The channel to each rank, and the latest collectives: a GroupReport of the wire protocol.
   virtual std::string report() const = 0;
 
+  // Whether this call's buffers are to be in the memory of the rank's device, where ops may still
+  // be at work in them. Otherwise they are in the host's.
+  virtual bool takes_device_memory(const Agreement& call) = 0;
   // Whether the root of this call may give its input as its output too, which spares a copy.
   virtual bool passes_through(const Agreement& call) = 0;
   virtual std::unique_ptr<Exchange> start(Contribution contribution, Waiter& waiter) = 0;
@@ -98,8 +101,10 @@ class Group : public Counted<Group> {
 
 class Groups {
  public:
-  // Peers can map the storage of `account` that this rank sends from.
-  virtual Result<Ref<Group>> create(const GroupPlan& plan, Ref<Account> account) = 0;
+  // `account` is the host's, and peers can map the storage of it that this rank sends from.
+  // `device` is the rank's.
+  virtual Result<Ref<Group>> create(const GroupPlan& plan, Ref<Account> account,
+                                    Device& device) = 0;
 
  protected:
   ~Groups() = default;

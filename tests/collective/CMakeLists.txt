@@ -1,7 +1,11 @@
-add_executable(
-  collective_test
+opchain_test(
+  collective_test ON_EACH_DEVICE
+  LIBRARIES opchain_test_cluster
+  SOURCES
   engine_test.cc
   failure_test.cc
+  gpu_group_test.cc
+  gpu_transfer_test.cc
   group_test.cc
   guard_test.cc
   hosts_test.cc
@@ -11,11 +15,7 @@ add_executable(
   reference.cc
   shared_memory_test.cc
   transfer_test.cc)
-target_link_libraries(collective_test PRIVATE opchain_test_main opchain_test_cluster)
-set_target_properties(collective_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY
-                                                 ${PROJECT_BINARY_DIR}/tests/bin)
-target_compile_definitions(collective_test PRIVATE OPCHAIN_HAS_UCC=$<BOOL:${OPCHAIN_HAS_UCC}>)
+target_compile_definitions(collective_test PRIVATE OPCHAIN_HAS_UCC=$<BOOL:${OPCHAIN_HAS_UCC}>
+                                                   OPCHAIN_HAS_NCCL=$<BOOL:${OPCHAIN_HAS_NCCL}>)
 # It touches every element of every operand.
 set_source_files_properties(reference.cc PROPERTIES COMPILE_OPTIONS -O1)
-# The status is that of tests/support/skip.h.
-catch_discover_tests(collective_test PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)

@@ -1,6 +1,8 @@
 // What the tests of groups and transfers start from.
 #pragma once
 
+#include <deque>
+
 #include "tests/cluster/cluster_test.h"
 #include "tests/support/skip.h"
 
@@ -12,6 +14,9 @@ using Tensors = std::vector<oc::Tensor>;
 // For GENERATE.
 inline auto channels() { return Catch::Generators::values<std::string>({"shm", "tcp", "grpc"}); }
 
+// The same for collectives. A GPU's rank has no more to do with its channel than a CPU's has.
+inline auto group_channels() { return Catch::Generators::take(on_gpu() ? 1 : 3, channels()); }
+
 inline WorkerSetup on_channel(const std::string& channel, std::string yaml = {}) {
   return {.flags = {"--channel=" + channel}, .yaml = std::move(yaml)};
 }
@@ -22,6 +27,20 @@ inline WorkerSetup with_ucc() {
   return {.flags = {"--trusted-network"},
           .launcher = {"env", "UCX_TLS=tcp,self", "UCX_NET_DEVICES=lo"}};
 }
+
+// As TestCluster, with a setup for each worker.
+struct Job {
+  explicit Job(const std::vector<WorkerSetup>& setups, std::chrono::milliseconds lease = 30s)
+      : workers(setups.begin(), setups.end()),
+        cluster(oc::connect({workers[0].address()}, workers[0].options(lease))) {
+    for (std::size_t n = 1; n < workers.size(); ++n) cluster.add(workers[n].address());
+    devices = devices_under_test(cluster);
+  }
+
+  std::deque<WorkerProcess> workers;
+  oc::Cluster cluster;
+  std::vector<oc::Device> devices;
+};
 
 // get() with a deadline, since a fault in a collective is usually a wait without end.
 template <class T>
@@ -50,7 +69,7 @@ inline Tensors numbered(const oc::Group& group, std::int64_t count) {
 
 // Counts of int64s whose data travels with its call, and apart from it.
 inline constexpr std::int64_t kFew = 6;
-inline constexpr std::int64_t kMany = 120'000;
+inline const std::int64_t kMany = on_simulator() ? 12'000 : 120'000;
 
 // Whether an all-reduce of each size is right on every rank.
 inline bool works(const oc::Group& group) {

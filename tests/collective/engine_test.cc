@@ -132,22 +132,25 @@ void check_reductions(const WorkerSetup& setup, const std::string& engine) {
 
 }  // namespace
 
-TEST_CASE("the built-in engine's collectives match the reference on each channel") {
-  const std::string channel = GENERATE(channels());
+TEST_CASE("the built-in engine's collectives match the reference on each channel", "[heavy]") {
+  const std::string channel = GENERATE(group_channels());
   check_engine(on_channel(channel), "builtin", channel);
 }
 
-TEST_CASE("UCC's collectives match the reference") { check_engine(with_ucc(), "ucc", "shm"); }
+TEST_CASE("UCC's collectives match the reference", "[cpu]") {
+  check_engine(with_ucc(), "ucc", "shm");
+}
 
-TEST_CASE("the built-in engine has every reduction over every dtype") {
+TEST_CASE("the built-in engine has every reduction over every dtype", "[heavy]") {
   check_reductions({}, "builtin");
 }
 
-TEST_CASE("UCC has every reduction over every dtype, or leaves it to the built-in engine") {
+TEST_CASE("UCC has every reduction over every dtype, or leaves it to the built-in engine",
+          "[cpu]") {
   check_reductions(with_ucc(), "ucc");
 }
 
-TEST_CASE("UCC is refused on a network that isn't trusted") {
+TEST_CASE("UCC is refused on a network that isn't trusted", "[cpu]") {
   const TestCluster test(2);
   const oc::Error error = error_of([&] { const oc::Group group(test.devices, {.engine = "ucc"}); });
   CHECK(error.code() == ErrorCode::kPermissionDenied);
@@ -155,13 +158,14 @@ TEST_CASE("UCC is refused on a network that isn't trusted") {
   CHECK(works(oc::Group(test.devices)));
 }
 
-TEST_CASE("collectives match the reference on devices that end their ops late") {
+TEST_CASE("collectives match the reference on devices that end their ops late", "[cpu]") {
   const TestCluster test(3, {.delayed = true});
   check_collectives(oc::Group(test.devices), 3 * kMiB);
 }
 
-TEST_CASE("C4: transposed, stepped and reversed views give the results of dense copies", "[C4]") {
-  const TestCluster test(3, on_channel(GENERATE(channels())));
+TEST_CASE("C4: transposed, stepped and reversed views give the results of dense copies",
+          "[C4][heavy]") {
+  const TestCluster test(3, on_channel(GENERATE(group_channels())));
   const oc::Group group(test.devices);
   for (const Layout layout : {Layout::kTransposed, Layout::kStepped, Layout::kReversed}) {
     CAPTURE(layout);

@@ -91,11 +91,11 @@ void check_loss(WorkerSetup setup, const std::string& engine, int signal) {
 }  // namespace
 
 TEST_CASE("C3: ranks that disagree all fail and show both calls, and the next call works", "[C3]") {
-  const TestCluster test(3, on_channel(GENERATE(channels())));
+  const TestCluster test(3, on_channel(GENERATE(group_channels())));
   check_disagreements(oc::Group(test.devices));
 }
 
-TEST_CASE("C3: ranks that disagree under UCC fail in the same way", "[C3]") {
+TEST_CASE("C3: ranks that disagree under UCC fail in the same way", "[C3][cpu]") {
   const TestCluster test(3, with_ucc());
   check_disagreements(oc::Group(test.devices, {.engine = "ucc"}));
 }
@@ -133,20 +133,20 @@ TEST_CASE("C5: at the deadline, the ranks that have joined name the one that has
 }
 
 TEST_CASE("C7: a group fails with a worker lost mid-collective, and the rest form another",
-          "[C7]") {
-  const std::string channel = GENERATE(channels());
+          "[C7][heavy]") {
+  const std::string channel = GENERATE(group_channels());
   const int signal = GENERATE(SIGKILL, SIGSTOP);
   CAPTURE(channel, signal);
   check_loss(on_channel(channel), "builtin", signal);
 }
 
 TEST_CASE("C7: under UCC too, a lost worker resolves every future and leaves the rest serving",
-          "[C7]") {
+          "[C7][cpu]") {
   check_loss(with_ucc(), "ucc", SIGKILL);
 }
 
 TEST_CASE("C9: a rank's failed input fails every rank with that error, at once", "[C9]") {
-  const TestCluster test(3, on_channel(GENERATE(channels())));
+  const TestCluster test(3, on_channel(GENERATE(group_channels())));
   const oc::Group group(test.devices);
   const std::vector<std::function<oc::Tensor(const oc::Rank&, const oc::Tensor&)>> calls = {
       [](const oc::Rank& rank, const oc::Tensor& x) { return rank.all_reduce(x); },
@@ -175,13 +175,13 @@ TEST_CASE("C9: a rank's failed input fails every rank with that error, at once",
 }
 
 TEST_CASE("R11: SIGTERM ends a worker that waits in a collective, and its peers' waits", "[R11]") {
-  const TestCluster test(3,
-                         {.flags = {"--shutdown-grace=2s", "--channel=" + GENERATE(channels())}});
+  const TestCluster test(
+      3, {.flags = {"--shutdown-grace=2s", "--channel=" + GENERATE(group_channels())}});
   const oc::Group group(test.devices);
   const Tensors parts = numbered(group, kMany);
   const Tensors waiting = {group[0].all_reduce(parts[0]), group[1].all_reduce(parts[1]),
                            group[0].recv(2), group[2].recv(0)};
-  REQUIRE(eventually([&] { return test.workers[0]->usage().used_bytes >= 2 * kMany * 8; }));
+  REQUIRE(eventually([&] { return test.workers[0]->usage().used_bytes >= kMany * 16UL; }));
 
   const auto took = timed([&] { CHECK(test.workers[0]->terminate() == 0); });
   CHECK(took < (kSanitized ? 10s : 3s));
@@ -191,7 +191,7 @@ TEST_CASE("R11: SIGTERM ends a worker that waits in a collective, and its peers'
 }
 
 TEST_CASE("cancelling a scope ends its collective, send, recv and fetch, and spares the group") {
-  const std::string channel = GENERATE(channels());
+  const std::string channel = GENERATE(group_channels());
   CAPTURE(channel);
   const TestCluster test(2, on_channel(channel));
   const oc::Device &a = test.devices[0], &b = test.devices[1];
@@ -205,10 +205,14 @@ TEST_CASE("cancelling a scope ends its collective, send, recv and fetch, and spa
     group[0].send(oc::arange(kFew, a), 1, 1);
     futures.push_back(group[0].recv(1, 2).fetch());
     futures.push_back(group[1].recv(0, 3).fetch());
-    const Tensors sums = group.all_reduce(
-        {oc::ones({kMiB}, DType::kFloat32, a), oc::broadcast_to(slow_op(b, 600s), {kMiB})});
+    // A kernel can't be cancelled.
+    const oc::Tensor slow = slow_op(test.cluster.devices()[1], 600s).to_device(b);
+    const Tensors sums =
+        group.all_reduce({oc::ones({kMiB}, DType::kFloat32, a), oc::broadcast_to(slow, {kMiB})});
     for (const oc::Tensor& sum : sums) futures.push_back(sum.fetch());
-    futures.push_back(oc::flip(oc::broadcast_to(mebibytes(1, a), {2048, kMiB})).fetch());
+    // The simulator would take long to reverse so many bytes.
+    const oc::Device source = on_simulator() ? test.cluster.devices()[0] : a;
+    futures.push_back(oc::flip(oc::broadcast_to(mebibytes(1, source), {2048, kMiB})).fetch());
   });
   REQUIRE(eventually([&] { return memory_of(::getpid(), "VmRSS") > resident + (32 * kMiB); }));
   scope.cancel();

@@ -70,7 +70,7 @@ int alternate(const oc::Rank& rank, int rounds) {
 }  // namespace
 
 TEST_CASE("C6: a rank that waits in a collective holds no compute thread", "[C6]") {
-  const TestCluster test(2, {.flags = {"--threads=1", "--channel=" + GENERATE(channels())}});
+  const TestCluster test(2, {.flags = {"--threads=1", "--channel=" + GENERATE(group_channels())}});
   const oc::Device &a = test.devices[0], &b = test.devices[1];
   const oc::Group group(test.devices);
   const oc::Tensor waiting = group[1].all_reduce(oc::full({kMiB}, 2, b)) + 1;
@@ -82,8 +82,9 @@ TEST_CASE("C6: a rank that waits in a collective holds no compute thread", "[C6]
   CHECK(is_all(waiting, 7));
 }
 
-TEST_CASE("C8: ranks that run apart through 10000 collectives never mix up their rounds", "[C8]") {
-  const TestCluster test(4, on_channel(GENERATE(channels())));
+TEST_CASE("C8: ranks that run apart through 10000 collectives never mix up their rounds",
+          "[C8][heavy]") {
+  const TestCluster test(4, on_channel(GENERATE(group_channels())));
   const oc::Group group(test.devices);
   std::array<std::future<int>, 4> ranks;
   for (int rank = 0; rank < 4; ++rank) {
@@ -117,8 +118,8 @@ TEST_CASE("a barrier holds each rank's chain until the last has reached it") {
   CHECK(behind.get() == Ints{0, 1});
 }
 
-TEST_CASE("dropping groups gives their workers' descriptors and memory back") {
-  const TestCluster test(3, on_channel(GENERATE(channels()), "limits: {pool_idle: 50ms}"));
+TEST_CASE("dropping groups gives their workers' descriptors and memory back", "[cpu]") {
+  const TestCluster test(3, on_channel(GENERATE(group_channels()), "limits: {pool_idle: 50ms}"));
   WorkerProcess& middle = *test.workers[1];
   // A worker keeps some of what its first group sets up.
   REQUIRE(works(oc::Group(test.devices)));
@@ -133,8 +134,8 @@ TEST_CASE("dropping groups gives their workers' descriptors and memory back") {
   CHECK(eventually([&] { return handles_of(middle) <= baseline; }));
 }
 
-TEST_CASE("a group that is dropped finishes its collectives first") {
-  const TestCluster test(3, on_channel(GENERATE(channels())));
+TEST_CASE("a group that is dropped finishes its collectives first", "[heavy]") {
+  const TestCluster test(3, on_channel(GENERATE(group_channels())));
   Tensors sums;
   {
     const oc::Group group(test.devices);
@@ -143,9 +144,11 @@ TEST_CASE("a group that is dropped finishes its collectives first") {
   for (const oc::Tensor& sum : sums) CHECK(is_all(sum, 18));
 }
 
-TEST_CASE("a burst of all-reduces waits for memory under a tight limit, and none fails") {
+TEST_CASE("a burst of all-reduces waits for memory under a tight limit, and none fails",
+          "[heavy]") {
   const TestCluster test(3,
-                         {.flags = {"--memory-limit=24MiB", "--channel=" + GENERATE(channels())}});
+                         {.flags = {on_gpu() ? "--gpu-memory-limit=24MiB" : "--memory-limit=24MiB",
+                                    "--channel=" + GENERATE(group_channels())}});
   const oc::Group group(test.devices);
   const Tensors parts = numbered(group, kMiB / 2);
   // The others get as far ahead of this rank as their memory allows.
@@ -163,10 +166,10 @@ TEST_CASE("a burst of all-reduces waits for memory under a tight limit, and none
 }
 
 TEST_CASE("a group that is idle, or waits for a rank, uses no CPU") {
-  check_sleeps(on_channel(GENERATE(channels())), "builtin");
+  check_sleeps(on_channel(GENERATE(group_channels())), "builtin");
 }
 
-TEST_CASE("a UCC group that is idle, or waits for a rank, uses no CPU") {
+TEST_CASE("a UCC group that is idle, or waits for a rank, uses no CPU", "[cpu]") {
   check_sleeps(with_ucc(), "ucc");
 }
 

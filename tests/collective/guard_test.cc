@@ -136,7 +136,7 @@ void check_serves(WorkerProcess& worker, const Owner& owner) {
 }  // namespace
 
 TEST_CASE("D7: a bulk request without a good ticket is refused and logged, without secrets",
-          "[D7]") {
+          "[D7][cpu]") {
   WorkerProcess worker({.tcp = GENERATE(true, false)});
   const Owner owner(worker);
   check_refused(worker, parse<v1::BulkRequest>("kind: GET id: 2"), "without a ticket");
@@ -159,7 +159,7 @@ TEST_CASE("D7: a bulk request without a good ticket is refused and logged, witho
   check_serves(worker, owner);
 }
 
-TEST_CASE("D7: a ticket and an admission each work once", "[D7]") {
+TEST_CASE("D7: a ticket and an admission each work once", "[D7][cpu]") {
   WorkerProcess worker;
   const Owner owner(worker);
   for (const v1::BulkRequest& request : {owner.by_ticket(2), owner.by_admission(1, 1)}) {
@@ -173,7 +173,7 @@ TEST_CASE("D7: a ticket and an admission each work once", "[D7]") {
 }
 
 TEST_CASE("D7: garbage at the bulk endpoint is dropped and logged, and the worker serves on",
-          "[D7]") {
+          "[D7][cpu]") {
   WorkerProcess worker({.tcp = GENERATE(true, false)});
   const Owner owner(worker);
   std::string noise(4096, '\0');
@@ -187,7 +187,8 @@ TEST_CASE("D7: garbage at the bulk endpoint is dropped and logged, and the worke
   CHECK(eventually([&] { return refusals_in_log(worker) == garbage.size(); }, 5s));
 }
 
-TEST_CASE("a caller that stays silent at the bulk endpoint is dropped, and holds up nobody") {
+TEST_CASE("a caller that stays silent at the bulk endpoint is dropped, and holds up nobody",
+          "[cpu]") {
   WorkerProcess worker({.yaml = "limits: {peer_timeout: 1s}"});
   const Owner owner(worker);
   std::array calls = {BulkCall(worker, ""), BulkCall(worker), BulkCall(worker, "opchain1\4")};
@@ -195,7 +196,7 @@ TEST_CASE("a caller that stays silent at the bulk endpoint is dropped, and holds
   for (BulkCall& call : calls) CHECK(call.is_dropped());
 }
 
-TEST_CASE("a client's bulk connection reaches its own session's objects, and no others") {
+TEST_CASE("a client's bulk connection reaches its own session's objects, and no others", "[cpu]") {
   WorkerProcess worker({.yaml = "limits: {placeholder_timeout: 200ms}"});
   Owner first(worker), second(worker);
   first.upload(4, {1, 1});

@@ -5,18 +5,6 @@
 
 namespace {
 
-struct Job {
-  explicit Job(const std::vector<WorkerSetup>& setups)
-      : workers(setups.begin(), setups.end()), cluster(workers[0].connect()) {
-    for (std::size_t n = 1; n < workers.size(); ++n) cluster.add(workers[n].address());
-    devices = cluster.devices();
-  }
-
-  std::deque<WorkerProcess> workers;
-  oc::Cluster cluster;
-  std::vector<oc::Device> devices;
-};
-
 // Moves at least kMany int64s to each of two hosts.
 void check_two_hosts(const Job& job) {
   const oc::Device &a = job.devices[0], &b = job.devices[1];
@@ -32,8 +20,8 @@ void check_two_hosts(const Job& job) {
 
 }  // namespace
 
-TEST_CASE(
-    "ranks interleaved over three hosts match the reference, and share memory within a host") {
+TEST_CASE("ranks interleaved over three hosts match the reference, and share memory within a host",
+          "[cpu]") {
   if (!in_own_network()) return;
   const Network network(3, {"10.1.0."});
   const std::array<std::size_t, 5> hosts = {0, 2, 1, 0, 2};
@@ -64,14 +52,15 @@ TEST_CASE(
   }
 }
 
-TEST_CASE("D6: ops, transfers and collectives work with IPv6 alone", "[D6]") {
+TEST_CASE("D6: ops, transfers and collectives work with IPv6 alone", "[D6][cpu]") {
   if (!std::filesystem::exists("/proc/net/if_inet6")) skip("the kernel has no IPv6");
   if (!in_own_network()) return;
   const Network network(2, {"fd00::"});
   check_two_hosts(Job({network.setup("w1", 0), network.setup("w2", 1)}));
 }
 
-TEST_CASE("D6: of two interfaces, peers use the one dialled or else the one advertised", "[D6]") {
+TEST_CASE("D6: of two interfaces, peers use the one dialled or else the one advertised",
+          "[D6][cpu]") {
   if (!in_own_network()) return;
   const bool advertises = GENERATE(false, true);
   const Network network(2, {"10.1.0.", "10.2.0."});
@@ -87,7 +76,7 @@ TEST_CASE("D6: of two interfaces, peers use the one dialled or else the one adve
 }
 
 TEST_CASE("D6: a wrong peer address fails a transfer and a group promptly, and names the setting",
-          "[D6]") {
+          "[D6][cpu]") {
   if (!in_own_network()) return;
   const Network network(2, {"10.1.0."});
   // A closed port, the dialler's own host, a network without a route, and a host that is absent.

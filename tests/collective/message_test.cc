@@ -1,8 +1,8 @@
 // Sends and recvs: which meets which, and how they fail.
 #include "tests/collective/collective_test.h"
 
-TEST_CASE("C11: two ranks that both send 64 MiB before they receive both finish", "[C11]") {
-  const TestCluster test(2, on_channel(GENERATE(channels())));
+TEST_CASE("C11: two ranks that both send 64 MiB before they receive both finish", "[C11][heavy]") {
+  const TestCluster test(2, on_channel(GENERATE(group_channels())));
   const oc::Group group(test.devices);
   const Tensors parts = numbered(group, 8 * kMiB);
   for (const int rank : {0, 1}) group[rank].send(parts[rank], 1 - rank);
@@ -14,7 +14,7 @@ TEST_CASE("C11: two ranks that both send 64 MiB before they receive both finish"
 }
 
 TEST_CASE("hundreds of messages of mixed sizes arrive in order, whichever end posts first") {
-  const TestCluster test(2, on_channel(GENERATE(channels())));
+  const TestCluster test(2, on_channel(GENERATE(group_channels())));
   const oc::Group group(test.devices);
   const auto count_in = [](int n) { return n % 7 == 0 ? 20'000 : 1 + (n % 5); };
   Tensors received;
@@ -89,7 +89,7 @@ TEST_CASE("a send that is cancelled fails a recv outside its scope, in its place
   const oc::Group group(test.devices);
   const oc::Scope scope;
   scope.run([&] { group[0].send(oc::full({kMany}, 1, test.devices[0]), 1); });
-  REQUIRE(eventually([&] { return test.workers[0]->usage().used_bytes >= kMany * 8; }));
+  REQUIRE(eventually([&] { return test.workers[0]->usage().used_bytes >= kMany * 8UL; }));
   scope.cancel();
   REQUIRE(eventually([&] { return test.workers[0]->usage().used_bytes == 0; }));
   group[0].send(oc::full({kFew}, 2, test.devices[0]), 1);

@@ -33,8 +33,9 @@ struct GroupOptions {
   // How long each collective, send or recv may take once its rank has begun it. 0 is no limit: a
   // lost worker is noticed without one.
   std::chrono::duration<double> timeout = {};
-  // "builtin", or "ucc" for workers that have it and `trusted_network`.
-  std::string engine = "builtin";
+  // "builtin"; "nccl" for a GPU a rank; or "ucc" for workers that have it and `trusted_network`.
+  // "auto" is NCCL where that can be had, and otherwise the built-in engine.
+  std::string engine = "auto";
 };
 
 // How an axis is divided among the ranks: how many entries each has, or if empty, equally.

@@ -119,9 +119,10 @@ void bind_members(nb::class_<Group>& group) {
   };
   group
       .def("__init__", create, "devices"_a, nb::kw_only(), "timeout"_a = nb::none(),
-           "engine"_a = "builtin",
+           "engine"_a = "auto",
            "Waits until every rank has reached every other. `timeout` is how many seconds each "
-           "collective may take once its rank has begun it. `engine` is \"builtin\" or \"ucc\".")
+           "collective may take once its rank has begun it. `engine` is \"builtin\", \"nccl\", "
+           "\"ucc\", or \"auto\" for NCCL where that can be had.")
       .def_prop_ro(
           "devices", [](const Group& self) { return self.devices(); }, "By rank.")
       .def("__len__", &Group::size)

@@ -22,8 +22,10 @@ void check_members(const std::vector<Device>& devices, const GroupOptions& optio
   if (!(options.timeout.count() >= 0)) {
     throw invalid("a group's timeout can't be {} s", options.timeout.count()).error();
   }
-  if (options.engine != "builtin" && options.engine != "ucc") {
-    throw invalid("there is no engine {}; there are builtin and ucc", quote(options.engine))
+  constexpr std::array<std::string_view, 4> kEngines = {"auto", "builtin", "nccl", "ucc"};
+  if (std::ranges::count(kEngines, options.engine) == 0) {
+    throw invalid("there is no engine {}; there are auto, builtin, nccl and ucc",
+                  quote(options.engine))
         .error();
   }
   for (const Device& device : devices) {
@@ -45,6 +47,8 @@ GroupPlan make_plan(const std::vector<Device>& devices, const GroupOptions& opti
                  std::chrono::ceil<std::chrono::microseconds>(std::min(options.timeout, kLongest)),
                  options.engine};
   for (const Device& device : devices) {
+    // The ranks needn't find that out for themselves.
+    if (plan.engine == "auto" && !device.name().starts_with("cuda:")) plan.engine = "builtin";
     const Link& link = *Access::link(device);
     plan.members.push_back({link.session().worker(), link.peer_address(),
                             bulk_route(link.session(), link.peer_address())});

@@ -54,7 +54,8 @@ typedef struct opchain_call {
   const opchain_tensor* outputs;
   void* scratch;
   /* The device's own stream, on which to order the work. A CPU has none, and the work is done when
-   * `run` returns. */
+   * `run` returns. On a GPU it is a CUstream, whose context is current, and all data is the GPU's.
+   */
   void* stream;
   /* Nonzero once nobody wants the results. Long work should ask now and then, and return. */
   int (*cancelled)(const struct opchain_call*);
@@ -72,7 +73,7 @@ typedef struct opchain_op {
   /* Letters, digits and underscores, with a dot after the name of the plugin: "vision.nms". */
   const char* name;
   const char* summary;
-  /* The kind of device that `run` is for: "cpu". */
+  /* The kind of device that `run` is for: "cpu" or "cuda". On another, the op fails. */
   const char* device;
   int32_t input_count;
   int32_t output_count;

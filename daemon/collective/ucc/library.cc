@@ -2,16 +2,15 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <thread>
 #include <vector>
 
 #include "core/loop.h"
+#include "core/system/environment.h"
 #include "core/text.h"
 
 namespace opchain::daemon::ucc {
@@ -57,20 +56,13 @@ constexpr const char* kDefaults[] = {
     "UCC_THROTTLE_PROGRESS=0",
 };
 
-// setenv() may free the array that another thread's getenv() is reading. This frees none.
 void add_defaults_to_environment() {
-  std::vector<char*> entries;
-  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
-    entries.push_back(*entry);
-  }
+  std::vector<std::string> entries;
   for (const std::string_view entry : kDefaults) {
     const std::string name(entry.substr(0, entry.find('=')));
-    if (std::getenv(name.c_str()) == nullptr) entries.push_back(const_cast<char*>(entry.data()));
+    if (std::getenv(name.c_str()) == nullptr) entries.emplace_back(entry);
   }
-  entries.push_back(nullptr);
-  char** const lasting = new char*[entries.size()];
-  std::ranges::copy(entries, lasting);
-  std::atomic_ref(environ).store(lasting);
+  amend_environment(entries);
 }
 
 Result<Api> find_api(void* library) {

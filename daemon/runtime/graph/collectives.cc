@@ -9,27 +9,43 @@ Collectives::Collectives(Op& op, Execution& execution) : op_(op), execution_(exe
   for (Turn& turn : op.extras->turns) turn.running = true;
 }
 
-void Collectives::begin(const PlanStep& step, const Status& placed) {
+Activity Collectives::begin(const PlanStep& step, const Status& placed) {
   status_ = is_message(step.agreement->kind) ? Status() : execution_.derailment();
-  if (!status_.ok()) return;
+  if (!status_.ok()) return {};
   Result<Entry> entry = enter(op_, *step.node->attributes.part, *step.agreement, step.node->origin);
   status_ = entry.status();
-  if (!entry.ok()) return;
+  if (!entry.ok()) return {};
   Contribution& own = entry->contribution;
   for (const Slot* input : step.reads) {
     if (status_.ok()) status_ = input->error;
     own.inputs.push_back(held_bytes(input->view, input->storage));
   }
-  if (status_.ok() && !placed.ok()) status_ = execution_.blame_step(placed);
-  // A recv that has no room must still take its message, which no later one is to get.
-  const bool takes_anyway = step.agreement->kind == Collective::kRecv && !op_.stopped();
-  if (!status_.ok() && !takes_anyway) return entry->group->decline(own, status_);
-
   for (const Slot* output : step.writes)
     own.outputs.push_back(held_bytes(output->view, output->storage));
-  if (!status_.ok()) own.outputs = {HeldBytes()};
-  current_ = entry->group->start(std::move(own), op_);
-  if (step.agreement->kind == Collective::kSend) sends_.push_back(std::move(current_));
+  if (status_.ok() && !placed.ok()) status_ = execution_.blame_step(placed);
+  if (status_.ok() && mirror_.is_needed(*entry)) return mirror_and_start(std::move(*entry));
+  start(*entry);
+  return {};
+}
+
+Activity Collectives::mirror_and_start(Entry entry) {
+  const Status mirrored = co_await Nested(op_, mirror_.stand_in(entry.contribution));
+  if (!mirrored.ok())
+    status_ = execution_.blame_step(op_.stopped() ? op_.chain->stopped : mirrored);
+  start(entry);
+  co_return Status();
+}
+
+void Collectives::start(Entry& entry) {
+  Contribution& own = entry.contribution;
+  const Collective kind = own.call.kind;
+  if (!status_.ok()) {
+    // A recv that has no room must still take its message, which no later one is to get.
+    if (kind != Collective::kRecv || op_.stopped()) return entry.group->decline(own, status_);
+    own.outputs = {HeldBytes()};
+  }
+  current_ = entry.group->start(std::move(own), op_);
+  if (kind == Collective::kSend) sends_.push_back(std::move(current_));
 }
 
 Exchange* Collectives::awaited() {
@@ -43,8 +59,9 @@ Exchange* Collectives::awaited() {
   return sends_.size() > most_sends_ ? sends_.front().get() : nullptr;
 }
 
-Status Collectives::end() {
-  return current_ == nullptr ? status_ : *std::exchange(current_, nullptr)->outcome();
+Activity Collectives::end() {
+  return mirror_.write_back(current_ == nullptr ? status_
+                                                : *std::exchange(current_, nullptr)->outcome());
 }
 
 void Collectives::finish() {

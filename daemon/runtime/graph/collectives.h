@@ -5,7 +5,7 @@
 #include <list>
 
 #include "daemon/runtime/graph/execution.h"
-#include "daemon/runtime/turns.h"
+#include "daemon/runtime/mirror.h"
 
 namespace opchain::daemon {
 
@@ -13,12 +13,13 @@ class Collectives {
  public:
   Collectives(Op& op, Execution& execution);
 
-  // For the execution's current step. `placed` is whether its outputs have found memory.
-  void begin(const PlanStep& step, const Status& placed);
+  // For the execution's current step. `placed` is whether its outputs have found memory. This
+  // and end() are for Nested.
+  Activity begin(const PlanStep& step, const Status& placed);
   // What the call must attend() to before it goes on, if anything.
   Exchange* awaited();
   // The step's status.
-  Status end();
+  Activity end();
 
   // After the last step: the sends are to be awaited, without holding up the chain.
   void finish();
@@ -26,8 +27,12 @@ class Collectives {
  private:
   static constexpr std::size_t kMaxSends = 1024;
 
+  Activity mirror_and_start(Entry entry);
+  void start(Entry& entry);
+
   Op& op_;
   Execution& execution_;
+  Mirror mirror_{op_};
   std::unique_ptr<Exchange> current_;
   Status status_;
   std::list<std::unique_ptr<Exchange>> sends_;

@@ -2,8 +2,8 @@
 
 #include <forward_list>
 
+#include "daemon/runtime/ops/launch.h"
 #include "daemon/runtime/turns.h"
-#include "daemon/runtime/worker.h"
 
 namespace opchain::daemon {
 namespace {
@@ -133,6 +133,7 @@ bool Execution::begin_op(PlanStep& step) {
   next_ += step.fallbacks;
 
   if (step.kind == Kind::kBranch) {
+    if (!on_host(op_)) return true;
     if (*step.reads[0]->view.data == std::byte{0}) next_ = step.target;
     return false;
   }
@@ -182,6 +183,15 @@ void Execution::complete(const Status& status) {
   if (!status.ok() && !op_.stopped()) fail(step, blame_step(status));
   current_ = nullptr;
   leave(step);
+}
+
+void Execution::complete_branch(const Status& status, bool condition) {
+  const PlanStep& step = *current_;
+  if (!condition) next_ = step.target;
+  complete(status);
+  if (status.ok() || op_.stopped()) return;
+  next_ = step.exit;
+  cut_short(step);
 }
 
 Status Execution::blame_step(const Status& cause) const {

@@ -27,6 +27,8 @@ class Execution {
   PlanStep* advance();
   // For that step.
   void complete(const Status& status);
+  // In place of that for a kBranch, which is such a step if the host can't address its condition.
+  void complete_branch(const Status& status, bool condition);
   // `cause` as a failure of that step.
   Status blame_step(const Status& cause) const;
   // Set once a failure has cut short a `cond` or a loop with collectives in it, after which this

@@ -70,11 +70,45 @@ Result<Ref<Function>> function_of_custom_op(const Op& op) {
   return Function::define(op.session, std::move(graph));
 }
 
+Status check_kind(const Op& op, const CustomOp& custom) {
+  const std::string_view kind = custom.definition().device;
+  if (kind == (on_host(op) ? "cpu" : "cuda")) return {};
+  return invalid("its plugin has it for {} devices, and not for {}", kind,
+                 op.session.worker().places()[op.device].device->name());
+}
+
 Status run_custom_step(const PlanStep& step, const std::atomic<bool>& abandoned, void* stream) {
   return step.custom->run(
       {views_of(step.reads), step.node->attributes.shape, views_of(step.writes), abandoned},
       stream);
 }
+
+Activity launch_custom_step(Op& op, const PlanStep& step, const std::atomic<bool>& abandoned) {
+  if (Status status = check_kind(op, *step.custom); !status.ok()) co_return status;
+  const Views reads = views_of(step.reads);
+  const Views writes = views_of(step.writes);
+  const Task task{std::bind_front(run_custom_step, std::cref(step), std::cref(abandoned)),
+                  abandoned, reads, writes};
+  co_return co_await Launch(op, task);
+}
+
+// Tells a GPU's stream that what it is given meanwhile is one call's.
+class Sequence {
+ public:
+  explicit Sequence(const Op& op) : stream_(on_host(op) ? nullptr : &stream_for(op, op.device)) {
+    if (stream_ != nullptr) stream_->begin_sequence();
+  }
+  Sequence(const Sequence&) = delete;
+  Sequence& operator=(const Sequence&) = delete;
+  ~Sequence() { end(); }
+
+  void end() {
+    if (stream_ != nullptr) std::exchange(stream_, nullptr)->end_sequence();
+  }
+
+ private:
+  Stream* stream_;
+};
 
 // Nothing for a `save` that may go ahead.
 std::optional<Status> run_quick_effect(Op& op, const PlanStep& step) {
@@ -108,12 +142,20 @@ Activity call(Op& op, Ref<Function> function) {
   Execution execution(op, std::move(function));
   if (Status status = execution.start(arguments); !status.ok()) co_return status;
   Collectives collectives(op, execution);
+  Sequence sequence(op);
   while (!execution.ended() && !op.stopped()) {
     PlanStep* const step = execution.advance();
     if (step == nullptr) {
       if (execution.ended()) break;
       op.wake();
       co_await op.until(Wait::kTurn, [&] { return !op.awake(); });
+      continue;
+    }
+    if (step->kind == PlanStep::Kind::kBranch) {
+      std::byte condition{};
+      const Read read{step->reads[0]->view, 0, 1, &condition, execution.abandoned()};
+      const Status status = co_await Launch(op, read);
+      execution.complete_branch(status, condition != std::byte{0});
       continue;
     }
 
@@ -125,16 +167,13 @@ Activity call(Op& op, Ref<Function> function) {
       status = storage.status();
     }
     if (step->kind == PlanStep::Kind::kCollective) {
-      collectives.begin(*step, status);
+      co_await Nested(op, collectives.begin(*step, status));
       while (Exchange* const exchange = collectives.awaited()) co_await attend(op, *exchange);
-      status = collectives.end();
+      status = co_await Nested(op, collectives.end());
     } else if (!status.ok()) {
       // It can't run.
     } else if (step->kind == PlanStep::Kind::kCustom) {
-      const Task task{
-          std::bind_front(run_custom_step, std::cref(*step), std::cref(execution.abandoned())),
-          execution.abandoned()};
-      status = co_await Launch(op, task);
+      status = co_await Nested(op, launch_custom_step(op, *step, execution.abandoned()));
     } else if (step->kind != PlanStep::Kind::kEffect) {
       const Fused fused{step->calls, &step->memo};
       if (!step->is_empty) status = co_await Launch(op, fused);
@@ -148,6 +187,7 @@ Activity call(Op& op, Ref<Function> function) {
     }
     execution.complete(status);
   }
+  sequence.end();
   collectives.finish();
   while (Exchange* const exchange = collectives.awaited()) co_await attend(op, *exchange);
   co_return execution.status();

@@ -1,0 +1,6 @@
+if(OPCHAIN_HAS_NCCL)
+  add_library(simulated_nccl SHARED nccl.cc)
+  target_include_directories(simulated_nccl SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+  target_link_libraries(simulated_nccl PRIVATE simulated_cuda)
+  set_target_properties(simulated_nccl PROPERTIES OUTPUT_NAME nccl SUFFIX .so.2)
+endif()
