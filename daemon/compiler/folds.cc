@@ -41,6 +41,15 @@ Partial Combiner::combine(const Partial& earlier, const Partial& later) const {
   return result;
 }
 
+Partial Combiner::combine_unordered(const Partial& one, const Partial& other) const {
+  if (one.position == nullptr) return combine(one, other);
+  llvm::Value* replace =
+      b_.CreateSelect(b_.CreateICmpULT(other.position, one.position),
+                      b_.CreateNot(beats(one.value, other.value)), beats(other.value, one.value));
+  return {b_.CreateSelect(replace, other.value, one.value),
+          b_.CreateSelect(replace, other.position, one.position)};
+}
+
 Partial Combiner::combine_lanes(const Partial& lanes) const {
   llvm::Value* value = lanes.value;
   for (unsigned half = b_.lanes() / 2; half > 0; half /= 2) {

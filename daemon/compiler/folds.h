@@ -20,6 +20,8 @@ class Combiner {
   llvm::Value* identity() const;
   // A NaN beats every number, and `earlier` wins a tie.
   Partial combine(const Partial& earlier, const Partial& later) const;
+  // The same, but the lesser position wins a tie, whichever has it.
+  Partial combine_unordered(const Partial& one, const Partial& other) const;
   // Folds the lanes into a scalar by a fixed tree. Here the least position wins a tie.
   Partial combine_lanes(const Partial& lanes) const;
 

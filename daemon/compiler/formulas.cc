@@ -22,7 +22,7 @@ Division divide_reals(Site& x) {
   VectorBuilder& b = x.b;
   const Ir zero = x.constant(0);
   const Ir one = x.constant(1);
-  const Ir rest = b.CreateFRem(x[0], x[1]);
+  const Ir rest = b.truncated_remainder(x[0], x[1]);
   const Ir overshot =
       b.CreateAnd(b.CreateFCmpONE(rest, zero),
                   b.CreateXor(b.CreateFCmpOLT(rest, zero), b.CreateFCmpOLT(x[1], zero)));

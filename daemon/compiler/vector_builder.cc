@@ -181,8 +181,21 @@ void VectorBuilder::store(Value value, const Row& row, const Lanes& lanes) {
   }
 }
 
+llvm::Value* VectorBuilder::call_libdevice(std::string_view name,
+                                           llvm::ArrayRef<llvm::Value*> arguments) {
+  llvm::Type* type = arguments[0]->getType()->getScalarType();
+  const llvm::FunctionCallee function = GetInsertBlock()->getModule()->getOrInsertFunction(
+      fmt::format("__nv_{}{}", name, type->isFloatTy() ? "f" : ""),
+      llvm::FunctionType::get(type, llvm::SmallVector<llvm::Type*>(arguments.size(), type), false));
+  llvm::SmallVector<llvm::Value*> scalars;
+  for (llvm::Value* argument : arguments)
+    scalars.push_back(CreateExtractElement(argument, std::uint64_t{0}));
+  return splat(CreateCall(function, scalars));
+}
+
 llvm::Value* VectorBuilder::call_math(std::string_view name,
                                       llvm::ArrayRef<llvm::Value*> arguments) {
+  if (register_bytes_ == kGpu) return call_libdevice(name, arguments);
   llvm::Type* element = arguments[0]->getType()->getScalarType();
   const unsigned native = 8 * register_bytes_ / element->getScalarSizeInBits();
   // The x86-64 vector ABI's letters for AVX-512, AVX2 and SSE.

@@ -32,7 +32,10 @@ struct Row {
 
 class VectorBuilder : public llvm::IRBuilder<> {
  public:
-  // `register_bytes` is the width of the target's vector registers: 16, 32 or 64.
+  // A GPU's thread has no vector registers. Its builder has one lane, and doesn't load or store.
+  static constexpr unsigned kGpu = 0;
+
+  // `register_bytes` is the width of the target's vector registers: 16, 32, 64 or kGpu.
   VectorBuilder(llvm::BasicBlock* block, unsigned lanes, unsigned register_bytes)
       : IRBuilder(block), lanes_(lanes), register_bytes_(register_bytes) {}
 
@@ -56,6 +59,10 @@ class VectorBuilder : public llvm::IRBuilder<> {
   // A function of libm, by its name for double. It always runs the same vector code, however many
   // lanes there are, because libmvec's variants don't agree in the last bit.
   llvm::Value* call_math(std::string_view name, llvm::ArrayRef<llvm::Value*> arguments);
+  // C's fmod, which is exact. A GPU's `frem` is not.
+  llvm::Value* truncated_remainder(llvm::Value* a, llvm::Value* b) {
+    return register_bytes_ == kGpu ? call_math("fmod", {a, b}) : CreateFRem(a, b);
+  }
 
   // For a formula's own steps, never for a user's: it rounds once where the processor can.
   llvm::Value* multiply_add(llvm::Value* a, llvm::Value* b, llvm::Value* c) {
@@ -73,6 +80,7 @@ class VectorBuilder : public llvm::IRBuilder<> {
   llvm::Value* narrow_to_half(Value value, DType to);
   llvm::Value* round_to_odd_float(llvm::Value* wide);
   llvm::Value* saturate(Value real, DType to);
+  llvm::Value* call_libdevice(std::string_view name, llvm::ArrayRef<llvm::Value*> arguments);
   void prefetch(llvm::Value* address, DType dtype);
   llvm::Value* vector_address(const Row& row, const Lanes& lanes);
   llvm::Value* lane_address(const Row& row, const Lanes& lanes, unsigned lane);

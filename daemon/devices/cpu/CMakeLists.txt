@@ -13,12 +13,10 @@ add_library(
   concat.cc
   cpu_device.cc
   creation.cc
-  expression.cc
   host_heap.cc
   indices.cc
   kernel_finder.cc
   matmul.cc
-  nest.cc
   page_pool.cc
   pointwise.cc
   positions.cc

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <vector>
 
-#include "daemon/devices/cpu/nest.h"
+#include "daemon/compiler/nest.h"
 
 namespace {
 

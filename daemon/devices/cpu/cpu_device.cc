@@ -151,7 +151,7 @@ class CpuDevice final : public Device {
   std::string description() const override { return description_; }
 
   KernelCounts kernel_counts() const override {
-    const KernelCache::Counters& counters = kernels_.counters();
+    const CacheCounters& counters = kernels_.counters();
     return {counters.hits, counters.loads, counters.compiles};
   }
 

@@ -1,7 +1,7 @@
 // The index tensors of `take` and the scatters, as byte offsets into the tensor that they address.
 #pragma once
 
-#include "daemon/devices/cpu/nest.h"
+#include "daemon/compiler/nest.h"
 #include "daemon/devices/device.h"
 
 namespace opchain::daemon {

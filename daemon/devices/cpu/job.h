@@ -8,6 +8,7 @@
 #include <new>
 
 #include "daemon/compiler/kernel_cache.h"
+#include "daemon/compiler/nest.h"
 
 namespace opchain::daemon {
 
@@ -21,8 +22,6 @@ inline constexpr std::int64_t kSolitaryWork = 1 << 21;
 inline constexpr std::int64_t kStepWork = 1 << 18;
 
 inline constexpr std::size_t kCacheLine = 64;
-
-constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 
 // The work of so many pieces. It stops growing far above those bounds, and far below an overflow.
 constexpr std::int64_t total_work(std::int64_t pieces, std::int64_t each) {

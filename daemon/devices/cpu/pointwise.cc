@@ -1,30 +1,17 @@
 // Pointwise ops, alone or fused: one generated kernel, swept over the output.
-#include <numeric>
-
 #include "core/ops/promotion.h"
-#include "daemon/devices/cpu/expression.h"
+#include "daemon/compiler/expression.h"
 #include "daemon/devices/cpu/jobs.h"
 #include "daemon/devices/cpu/sweep.h"
 
 namespace opchain::daemon {
 namespace {
 
-// The loops follow the output through memory.
-Nest make_nest(const Expression& expression, const TensorView& output) {
-  absl::InlinedVector<std::size_t, 4> order(output.shape.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, std::greater{},
-                    [&](std::size_t axis) { return std::abs(output.strides[axis]); });
-  Nest nest;
-  for (const std::size_t axis : order) nest.append(expression.axis(output.shape, axis, 0));
-  return nest;
-}
-
 class PointwiseJob final : public Job {
  public:
   PointwiseJob(std::span<const Call> calls, KernelFinder& kernels)
       : expression_(calls),
-        sweep_(make_nest(expression_, calls.back().output), expression_.origins, expression_.spec) {
+        sweep_(expression_.nest(calls.back().output), expression_.origins, expression_.spec) {
     sweep_.bind(*use(kernels.find(expression_.spec)));
     set_plan(sweep_.tiles(), 1, sweep_.work());
   }

@@ -2,7 +2,6 @@
 #include <cstring>
 #include <limits>
 
-#include "core/ops/promotion.h"
 #include "daemon/devices/cpu/jobs.h"
 #include "daemon/devices/cpu/reduction_plan.h"
 
@@ -10,25 +9,6 @@ namespace opchain::daemon {
 namespace {
 
 constexpr std::int64_t kPositionBytes = sizeof(std::int64_t);
-
-Fold fold_of(std::string_view name) {
-  if (name == "sum" || name == "mean") return Fold::kSum;
-  if (name == "prod") return Fold::kProduct;
-  if (name == "min" || name == "all") return Fold::kMin;
-  if (name == "max" || name == "any") return Fold::kMax;
-  if (name == "argmin") return Fold::kArgMin;
-  check_invariant(name == "argmax", "the CPU device has every reduction");
-  return Fold::kArgMax;
-}
-
-// Every float is summed in float64, which keeps up with memory and needs no compensation.
-DType accumulator_dtype(Fold fold, DType compute) {
-  if (fold == Fold::kSum || fold == Fold::kProduct) {
-    return kind_of(compute) == Kind::kReal ? DType::kFloat64 : DType::kInt64;
-  }
-  if (compute == DType::kBool) return DType::kUInt8;
-  return is_half(compute) ? DType::kFloat32 : compute;
-}
 
 // Conversion saturates, so the infinities serve for integers too.
 double identity(Fold fold) {
@@ -65,7 +45,7 @@ class ReductionJob final : public Job {
     spec.nodes.back().dtype = dtype_;
     spec.sink = {plan_.rows_are_folded ? Stride::kUniform : Stride::kDense, fold_};
     classify_operands(spec, plan_.rows_are_folded ? plan_.folded : plan_.kept,
-                      ReductionPlan::kFirstOperand);
+                      ReductionAxes::kFirstOperand);
     fold_kernel_ = use(kernels.find(spec));
     store_kernel_ = use(kernels.find(store_op()));
     if (plan_.parts > 1) {
@@ -165,7 +145,7 @@ class ReductionJob final : public Job {
     const bool across = plan_.rows_are_folded;
     std::array<Operand, std::tuple_size_v<Offsets>> operands;
     Operand* next = operands.data();
-    std::size_t array = ReductionPlan::kFirstOperand;
+    std::size_t array = ReductionAxes::kFirstOperand;
     for (std::byte* const origin : expression_.origins) {
       const std::int64_t kept = plan_.kept.strides[array];
       const std::int64_t folded = plan_.folded.strides[array];

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <functional>
 
 #include "daemon/devices/cpu/job.h"
 
@@ -26,27 +25,9 @@ bool prefers_folded_rows(const Axis& kept, const Axis& folded) {
 
 ReductionPlan::ReductionPlan(const TensorView& input, const AxisSet& axes, DType output, Fold fold,
                              const Expression& expression) {
-  std::int64_t output_stride = item_bytes(output);
-  for (std::size_t axis = 0; axis < input.shape.size(); ++axis) {
-    if (!axes[axis]) output_stride *= input.shape[axis];
-  }
-  absl::InlinedVector<Axis, 4> folded_axes;
-  for (std::size_t axis = 0; axis < input.shape.size(); ++axis) {
-    Axis along = expression.axis(input.shape, axis, kFirstOperand);
-    along.strides[0] = byte_stride(input, axis);
-    if (axes[axis]) {
-      folded_axes.push_back(along);
-    } else {
-      along.strides[1] = output_stride /= input.shape[axis];
-      other_kept.append(along);
-    }
-  }
-  // Positions count in row-major order. Any other fold can follow the order of memory.
-  if (!finds_position(fold)) {
-    std::ranges::stable_sort(folded_axes, std::greater{},
-                             [](const Axis& axis) { return std::abs(axis.strides[0]); });
-  }
-  for (const Axis& axis : folded_axes) other_folded.append(axis);
+  ReductionAxes all(input, axes, item_bytes(output), fold, expression);
+  other_kept = std::move(all.kept);
+  other_folded = std::move(all.folded);
   kept = other_kept.remove_tightest(0);
   folded = finds_position(fold) ? other_folded.remove_innermost() : other_folded.remove_tightest(0);
   rows_are_folded = prefers_folded_rows(kept, folded);

@@ -2,10 +2,7 @@
 // the input's shape and strides alone.
 #pragma once
 
-#include "core/ops/axes.h"
-#include "daemon/compiler/kernel_spec.h"
-#include "daemon/devices/cpu/expression.h"
-#include "daemon/devices/cpu/nest.h"
+#include "daemon/compiler/reduction_axes.h"
 
 namespace opchain::daemon {
 
@@ -15,11 +12,8 @@ namespace opchain::daemon {
 //   block  A strip's inputs for a stretch of the folded axis: one kernel call.
 //   part   A run of blocks with accumulators of its own, so that threads can share a strip.
 //
-// Array 0 of each axis is the input, and array 1 the output. Those that a kernel reads or writes on
-// the way follow, and have no say in the plan.
+// The arrays of each axis are those of ReductionAxes.
 struct ReductionPlan {
-  static constexpr std::size_t kFirstOperand = 2;
-
   // The input isn't empty. It need have no data, if `expression` computes it.
   ReductionPlan(const TensorView& input, const AxisSet& axes, DType output, Fold fold,
                 const Expression& expression);

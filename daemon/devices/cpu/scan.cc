@@ -2,9 +2,9 @@
 // and never one line.
 #include "core/dispatch.h"
 #include "core/ops/axes.h"
+#include "daemon/compiler/nest.h"
 #include "daemon/devices/cpu/arithmetic.h"
 #include "daemon/devices/cpu/jobs.h"
-#include "daemon/devices/cpu/nest.h"
 
 namespace opchain::daemon {
 namespace {

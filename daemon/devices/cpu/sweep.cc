@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "daemon/devices/cpu/expression.h"
+#include "daemon/compiler/expression.h"
 #include "daemon/devices/cpu/job.h"
 
 namespace opchain::daemon {

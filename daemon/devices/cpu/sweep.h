@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
+#include "daemon/compiler/nest.h"
 #include "daemon/devices/cpu/kernel_finder.h"
-#include "daemon/devices/cpu/nest.h"
 
 namespace opchain::daemon {
 

@@ -1,9 +1,9 @@
 // take: the output is a list of slices, one for each outer position and each index.
 #include <cstring>
 
+#include "daemon/compiler/nest.h"
 #include "daemon/devices/cpu/indices.h"
 #include "daemon/devices/cpu/jobs.h"
-#include "daemon/devices/cpu/nest.h"
 
 namespace opchain::daemon {
 namespace {

@@ -1,4 +1,4 @@
-#include "daemon/devices/cpu/nest.h"
+#include "daemon/compiler/nest.h"
 
 #include <algorithm>
 #include <cstdlib>

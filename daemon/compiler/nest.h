@@ -22,6 +22,8 @@ inline constexpr std::int64_t kShortAxis = 8;
 // A call or a row of a kernel costs about as much as this many elements.
 inline constexpr std::int64_t kRowOverhead = 16;
 
+constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
+
 inline std::int64_t item_bytes(DType dtype) { return static_cast<std::int64_t>(item_size(dtype)); }
 
 inline std::int64_t byte_stride(const TensorView& view, std::size_t axis) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/compiler/kernel_spec.h"
-#include "daemon/devices/cpu/nest.h"
+#include "daemon/compiler/nest.h"
 #include "daemon/devices/device.h"
 
 namespace opchain::daemon {
@@ -24,6 +24,10 @@ class Expression {
 
   // One axis of `shape`, with the operands as the arrays from `first` on.
   Axis axis(const Dims& shape, std::size_t axis, std::size_t first) const;
+  // The loops of a pointwise run, which follow its output through memory.
+  Nest nest(const TensorView& output) const;
+
+  bool is_scalar(std::size_t operand) const { return views_[operand] == nullptr; }
 
   // Its stride classes are yet to be set.
   KernelSpec spec;

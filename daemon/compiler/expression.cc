@@ -1,6 +1,7 @@
-#include "daemon/devices/cpu/expression.h"
+#include "daemon/compiler/expression.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/ops/axes.h"
 #include "core/ops/promotion.h"
@@ -43,8 +44,9 @@ Expression::Expression(std::span<const Call> calls) {
   }
   for (std::size_t n = 0; n < calls.size(); ++n) {
     const TensorView& output = calls[n].output;
-    if (output.data == nullptr || calls[n].op.kind == OpKind::kReduce) continue;
-    if (n + 1 < calls.size()) spec.stores.push_back({static_cast<std::uint16_t>(inputs + n)});
+    const bool last = n + 1 == calls.size();
+    if (last ? calls[n].op.kind == OpKind::kReduce : output.data == nullptr) continue;
+    if (!last) spec.stores.push_back({static_cast<std::uint16_t>(inputs + n)});
     add_operand(&output, output.data);
   }
 }
@@ -84,6 +86,16 @@ Axis Expression::axis(const Dims& shape, std::size_t axis, std::size_t first) co
     }
     ++first;
   }
+  return result;
+}
+
+Nest Expression::nest(const TensorView& output) const {
+  absl::InlinedVector<std::size_t, 4> order(output.shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, std::greater{},
+                    [&](std::size_t along) { return std::abs(output.strides[along]); });
+  Nest result;
+  for (const std::size_t along : order) result.append(axis(output.shape, along, 0));
   return result;
 }
 
