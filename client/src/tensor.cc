@@ -116,15 +116,22 @@ Tensor Tensor::to_device(const Device& target) const {
   detail::Link& source = *state_->link;
   const v1::OpenSessionResponse& session = source.session();
 
-  const auto held = std::make_shared<TensorState>(state_->link, state_->device);
+  const std::shared_ptr<TensorState> moved = Access::new_state(target);
+  if (const TensorSpec* const spec = state_->known_spec()) moved->describe(*spec);
   TensorState* const input = state_.get();
+  TensorState* const output = moved.get();
+  if (moved->link == state_->link) {
+    submit(
+        source,
+        {.name = "move", .device = moved->device, .inputs = {&input, 1}, .outputs = {&output, 1}});
+    return Access::tensor(moved);
+  }
+
+  const auto held = std::make_shared<TensorState>(state_->link, state_->device);
   TensorState* const exported = held.get();
   detail::Issue lend{
       .name = "export", .device = state_->device, .inputs = {&input, 1}, .outputs = {&exported, 1}};
 
-  const std::shared_ptr<TensorState> moved = Access::new_state(target);
-  if (const TensorSpec* const spec = state_->known_spec()) moved->describe(*spec);
-  TensorState* const output = moved.get();
   const auto peer = std::make_shared<Peer>(Peer{source.peer_address(), {}});
   if (moved->known_spec() == nullptr || moved->spec.bytes() >= Limits::kMinBulkBytes) {
     peer->bulk = detail::bulk_route(session, peer->address);

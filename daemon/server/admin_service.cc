@@ -2,8 +2,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <future>
 
 #include "core/text.h"
+#include "daemon/server/data_plane.h"
 #include "daemon/server/endpoint.h"
 #include "daemon/server/messages.h"
 #include "daemon/server/services.h"
@@ -34,14 +36,17 @@ Status get_status(Frontend& frontend, const v1::Empty& /*none*/, v1::WorkerStatu
   status.set_incarnation(worker.incarnation());
   status.set_pid(::getpid());
   status.set_uptime_ms(milliseconds_between(frontend.started, frontend.loop.now()));
-  status.set_serving(frontend.serving);
+  status.set_serving(frontend.serving && !worker.has_lost_a_device());
+  status.set_cuda(printable(frontend.config.cuda));
   for (const Address& address : frontend.config.listen) {
     status.add_listeners(printable(to_string(address)));
   }
   status.set_data_dir(printable(frontend.config.data_dir.native()));
   status.set_kernel_cache(printable(frontend.config.kernel_cache.native()));
   for (const Worker::Place& place : worker.places()) {
+    const std::uint64_t window_bytes = frontend.plane.peers.window_bytes(status.devices_size());
     v1::DeviceStatus& device = *status.add_devices();
+    device.set_ipc_bytes(window_bytes);
     encode(place, *device.mutable_info());
     device.set_used_bytes(place.memory->used_bytes());
     device.set_peak_bytes(place.memory->peak_bytes());
@@ -50,6 +55,8 @@ Status get_status(Frontend& frontend, const v1::Empty& /*none*/, v1::WorkerStatu
     device.set_kernel_hits(kernels.hits);
     device.set_kernel_loads(kernels.loads);
     device.set_kernel_compiles(kernels.compiles);
+    device.set_graph_replays(kernels.graph_replays);
+    if (!place.lost.ok()) wire::encode(place.lost, *device.mutable_error());
   }
   status.set_sessions(worker.sessions().size());
   for (const auto& [number, session] : worker.sessions()) {
@@ -99,7 +106,12 @@ Status end_session(Frontend& frontend, const v1::EndSessionRequest& request, v1:
 
 void describe_value(Worker& worker, const HeldTensor& value, Time created, v1::ObjectInfo& info) {
   if (value.device < worker.places().size()) {
-    info.set_device(worker.places()[value.device].device->name());
+    const Worker::Place& place = worker.places()[value.device];
+    info.set_device(place.device->name());
+    if (!place.lost.ok() && value.storage != nullptr) {
+      info.set_state(v1::ObjectInfo::FAILED);
+      wire::encode(place.lost, *info.mutable_error());
+    }
   }
   if (value.storage != nullptr) info.set_bytes(value.storage->bytes());
   info.set_age_ms(milliseconds_between(created, worker.loop().now()));
@@ -185,17 +197,39 @@ Result<std::optional<HeldTensor>> find_object(Rpc& call, const v1::ObjectName& n
   return object->state == Object::State::kReady ? std::optional(object->value) : std::nullopt;
 }
 
+wire::Detached fulfil(wire::Async<Status> work, std::promise<Status> ending) {
+  Status status = co_await work;
+  ending.set_value(std::move(status));
+}
+
+ElementReader reader_for(Frontend& frontend, std::uint32_t device) {
+  return [&frontend, device](const TensorView& view, std::int64_t first, std::int64_t count,
+                             std::byte* out) {
+    Carrier& carrier = frontend.plane.carrier;
+    if (!carrier.stages(device)) {
+      copy_elements(view, first, count, out);
+      return Status();
+    }
+    std::promise<Status> ending;
+    std::future<Status> ended = ending.get_future();
+    fulfil(carrier.read(device, view, first, count, out, frontend.exiting), std::move(ending));
+    return ended.get();
+  };
+}
+
 wire::Detached inspect_object(std::unique_ptr<InspectCall> call) {
   const auto found = find_object(*call, call->request, *call->response.mutable_info());
+  Status status = found.status();
   if (found.ok() && found->has_value()) {
     call->step.begin();
-    call->frontend.worker.background().submit([&call = *call, &view = (*found)->view] {
-      summarize(view, call.frontend.exiting, call.response);
+    call->frontend.worker.background().submit([&call = *call, &tensor = **found, &status] {
+      status = summarize(tensor.view, reader_for(call.frontend, tensor.device),
+                         call.frontend.exiting, call.response);
       call.frontend.loop.post([&call] { call.step.complete(true); });
     });
     co_await call->step;
   }
-  co_await call->finish(found.status());
+  co_await call->finish(status);
 }
 
 wire::Detached read_object(std::unique_ptr<ReadCall> call) {
@@ -206,10 +240,12 @@ wire::Detached read_object(std::unique_ptr<ReadCall> call) {
     status = info.has_error() ? wire::decode(info.error()) : invalid("the object isn't ready yet");
   }
   if (status.ok()) {
-    Chunker chunker(**found);
-    while (const v1::Chunk* const chunk = chunker.next()) {
-      const bool written = co_await call->write(*chunk);
-      if (!written) break;
+    Frontend& frontend = call->frontend;
+    Chunker chunker(frontend.loop, frontend.plane.carrier, frontend.exiting, **found);
+    for (bool open = true; open;) {
+      const v1::Chunk* const chunk = co_await chunker.next();
+      if (chunk == nullptr) break;
+      open = co_await call->write(*chunk);
     }
   }
   co_await call->finish(status);

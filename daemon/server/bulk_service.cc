@@ -7,6 +7,7 @@
 #include "daemon/server/endpoint.h"
 #include "daemon/server/messages.h"
 #include "daemon/server/services.h"
+#include "daemon/transfer/windows.h"
 #include "proto/convert.h"
 
 namespace opchain::daemon {
@@ -166,20 +167,33 @@ class BulkConnection {
                   session.objects().lend(id(), account.quota_bytes() / kLentFraction));
   }
 
+  // On the reactor.
+  Async<Status> send(const HeldTensor& tensor, ElementRange range) {
+    Carrier& carrier = plane_.carrier;
+    if (!reply_.gpu().empty()) {
+      const Result<bool> moved =
+          co_await send_through_window(*carrier.copier(tensor.device), *conversation_, tensor.view);
+      if (!moved.ok() || *moved) co_return moved.status();
+    }
+    co_return co_await carrier.send(*conversation_, tensor, range.first, range.end, asker());
+  }
+
   Async<bool> get(Endpoint& endpoint, const HeldTensor& tensor) {
     const Result<ElementRange> range =
         element_range(tensor.view, request_.offset(), request_.length());
     if (!range.ok()) co_return refuse(range.status());
     wire::encode(tensor.view, *reply_.mutable_spec());
     try_to_lend(*endpoint.session(), tensor, *range);
+    if (offers_window(plane_.carrier, conversation_->pipe(), request_, tensor)) {
+      reply_.set_gpu(plane_.carrier.copier(tensor.device)->identity());
+    }
 
     co_await GoTo(plane_.reactor);
     // A peer that waits for memory may take any time.
     conversation_->patience = request_.has_ticket() ? wire::kForever : kIdlePatience;
     Status status = co_await conversation_->send(reply_);
     if (status.ok() && !reply_.has_loan()) {
-      status =
-          co_await plane_.carrier.send(*conversation_, tensor, range->first, range->end, asker());
+      status = co_await send(tensor, *range);
     } else if (status.ok() && !reply_.loan().kept()) {
       status = co_await conversation_->receive(request_);
     }

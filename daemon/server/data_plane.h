@@ -14,10 +14,14 @@ struct DataPlane {
             std::span<const std::unique_ptr<Device>> devices)
       : reactor(reactor),
         carrier(reactor, devices),
-        grpc_peers(loop, config.limits.peer_timeout),
+        grpc_peers(loop, carrier, config.limits.peer_timeout),
         peers({loop, reactor, carrier, grpc_peers, config.channel, config.limits.peer_timeout}),
         tunnels(loop, reactor, config.limits.peer_timeout),
-        fabric({loop, reactor, config.channel, config.limits.peer_timeout, config.trusted_network,
+        fabric({loop,
+                reactor,
+                config.channel,
+                config.limits.peer_timeout,
+                {config.trusted_network, config.listen, config.advertise},
                 std::bind_front(&Tunnels::open, &tunnels)}) {}
 
   // Ends every wait for another process. It may be called again.

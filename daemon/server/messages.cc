@@ -1,6 +1,7 @@
 #include "daemon/server/messages.h"
 
 #include "core/text.h"
+#include "daemon/transfer/carrier.h"
 #include "proto/convert.h"
 
 namespace opchain::daemon {
@@ -95,8 +96,9 @@ Result<ElementRange> element_range(const TensorSpec& spec, std::uint64_t offset,
                       length == 0 ? spec.size() : first + static_cast<std::int64_t>(length / item)};
 }
 
-Chunker::Chunker(Result<HeldTensor> tensor, std::uint64_t offset, std::uint64_t length)
-    : tensor_(std::move(tensor)) {
+Chunker::Chunker(Loop& loop, Carrier& carrier, const std::atomic<bool>& abandoned,
+                 Result<HeldTensor> tensor, std::uint64_t offset, std::uint64_t length)
+    : loop_(loop), carrier_(carrier), abandoned_(abandoned), tensor_(std::move(tensor)) {
   if (!tensor_.ok()) return;
   const Result<ElementRange> range = element_range(tensor_->view, offset, length);
   if (!range.ok()) {
@@ -107,14 +109,16 @@ Chunker::Chunker(Result<HeldTensor> tensor, std::uint64_t offset, std::uint64_t 
   end_ = range->end;
 }
 
-const v1::Chunk* Chunker::next() {
+wire::Async<const v1::Chunk*> Chunker::next() {
   const bool first = !std::exchange(begun_, true);
   if (!tensor_.ok()) {
     wire::encode(tensor_.status(), *chunk_.mutable_error());
-    return first ? &chunk_ : nullptr;
+    co_return first ? &chunk_ : nullptr;
   }
-  const TensorView& view = tensor_->view;
-  if (!first && position_ == end_) return nullptr;
+  if (!first && position_ == end_) co_return nullptr;
+  // It may be abandoned while its device copies.
+  const HeldTensor tensor = *tensor_;
+  const TensorView& view = tensor.view;
 
   chunk_.clear_spec();
   if (first) wire::encode(view, *chunk_.mutable_spec());
@@ -123,9 +127,21 @@ const v1::Chunk* Chunker::next() {
       std::min(static_cast<std::int64_t>(Limits::kChunkBytes / item), end_ - position_);
   std::string& data = *chunk_.mutable_data();
   data.resize(static_cast<std::size_t>(count) * item);
-  copy_elements(view, position_, count, reinterpret_cast<std::byte*>(data.data()));
+  auto* const out = reinterpret_cast<std::byte*>(data.data());
+  if (carrier_.stages(tensor.device)) {
+    const Status status =
+        co_await carrier_.read(tensor.device, view, position_, count, out, abandoned_);
+    co_await wire::GoTo(loop_);
+    if (!status.ok()) {
+      tensor_ = status;
+      chunk_.Clear();
+      wire::encode(status, *chunk_.mutable_error());
+    }
+  } else {
+    copy_elements(view, position_, count, out);
+  }
   position_ += count;
-  return &chunk_;
+  co_return &chunk_;
 }
 
 }  // namespace opchain::daemon

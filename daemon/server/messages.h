@@ -3,8 +3,11 @@
 
 #include "daemon/runtime/worker.h"
 #include "opchain/v1/worker.pb.h"
+#include "proto/task.h"
 
 namespace opchain::daemon {
+
+class Carrier;
 
 // The request refers to `op`, and takes its data.
 OpRequest decode(v1::Op& op);
@@ -25,15 +28,19 @@ Result<ElementRange> element_range(const TensorSpec& spec, std::uint64_t offset,
 // Cuts a tensor into the messages of a Fetch. There is always at least one.
 class Chunker {
  public:
-  // The range is FetchRequest's.
-  explicit Chunker(Result<HeldTensor> tensor, std::uint64_t offset = 0, std::uint64_t length = 0);
+  // The range is FetchRequest's. `abandoned` ends a wait for the tensor's device.
+  Chunker(Loop& loop, Carrier& carrier, const std::atomic<bool>& abandoned,
+          Result<HeldTensor> tensor, std::uint64_t offset = 0, std::uint64_t length = 0);
 
-  // Null after the last. The message is valid until the next call.
-  const v1::Chunk* next();
+  // Null after the last. The message is valid until the next call. An error is the last.
+  wire::Async<const v1::Chunk*> next();
   // Lets go of the tensor. There are no more chunks.
   void abandon() { tensor_ = failure(ErrorCode::kCancelled, "its session has ended"); }
 
  private:
+  Loop& loop_;
+  Carrier& carrier_;
+  const std::atomic<bool>& abandoned_;
   Result<HeldTensor> tensor_;
   std::int64_t position_ = 0;
   std::int64_t end_ = 0;

@@ -1,7 +1,6 @@
 #include "daemon/server/summary.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <limits>
 #include <vector>
@@ -13,6 +12,8 @@ namespace {
 
 constexpr std::int64_t kPreviewElements = 16;
 constexpr std::int64_t kBlockElements = 1024;
+// Enough to be worth a trip to a GPU.
+constexpr std::int64_t kBatchElements = 256 * kBlockElements;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 template <class T>
@@ -66,16 +67,18 @@ struct Moments {
 };
 
 template <class T>
-void summarize_as(const TensorView& tensor, const std::atomic<bool>& abandoned,
-                  v1::InspectObjectResponse& out) {
-  std::array<T, kBlockElements> block{};
+Status summarize_as(const TensorView& tensor, const ElementReader& reader,
+                    const std::atomic<bool>& abandoned, v1::InspectObjectResponse& out) {
+  if (tensor.size() == 0) return {};
+  const auto batch = std::make_unique<T[]>(std::min(tensor.size(), kBatchElements));
   const auto read = [&](const TensorView& view, std::int64_t first, std::int64_t most) {
-    const std::int64_t count = std::min(most, view.size() - first);
-    copy_elements(view, first, count, reinterpret_cast<std::byte*>(block.data()));
-    return std::span(block.data(), static_cast<std::size_t>(count));
+    return reader(view, first, std::min(most, view.size() - first),
+                  reinterpret_cast<std::byte*>(batch.get()));
   };
-  for (const T value : read(tensor, 0, kPreviewElements)) out.add_preview(to_text(value));
-  if (tensor.size() == 0) return;
+  OPCHAIN_RETURN_IF_FAILED(read(tensor, 0, kPreviewElements));
+  for (std::int64_t n = 0; n < std::min(tensor.size(), kPreviewElements); ++n) {
+    out.add_preview(to_text(batch[n]));
+  }
 
   // A broadcast repeats every element equally often, however vast it is.
   TensorView distinct = tensor;
@@ -87,14 +90,17 @@ void summarize_as(const TensorView& tensor, const std::atomic<bool>& abandoned,
   for (std::size_t axis = 0; axis < distinct.shape.size(); ++axis) {
     reach += std::abs(distinct.strides[axis]) * (distinct.shape[axis] - 1);
   }
-  if (distinct.size() / kBlockElements > reach) return;
+  if (distinct.size() / kBlockElements > reach) return {};
   const auto repeats = static_cast<std::uint64_t>(tensor.size() / distinct.size());
 
   Moments moments;
   std::vector<double> numbers;
   for (std::int64_t first = 0; first < distinct.size() && !abandoned; first += kBlockElements) {
     numbers.clear();
-    for (const T element : read(distinct, first, kBlockElements)) {
+    const std::int64_t at = first % kBatchElements;
+    if (at == 0) OPCHAIN_RETURN_IF_FAILED(read(distinct, first, kBatchElements));
+    for (const T element :
+         std::span(&batch[at], std::min(kBlockElements, distinct.size() - first))) {
       const double value = to_double(element);
       if (std::isinf(value)) out.set_infinite_count(out.infinite_count() + repeats);
       if (std::isnan(value)) {
@@ -105,20 +111,22 @@ void summarize_as(const TensorView& tensor, const std::atomic<bool>& abandoned,
     }
     moments.add(numbers);
   }
-  if (moments.count == 0) return;
+  if (moments.count == 0) return {};
   auto& statistics = *out.mutable_statistics();
   statistics.set_min(moments.min);
   statistics.set_max(moments.max);
   statistics.set_mean(moments.sum / moments.count);
   statistics.set_standard_deviation(std::sqrt(moments.squares / moments.count));
+  return {};
 }
 
 }  // namespace
 
-void summarize(const TensorView& tensor, const std::atomic<bool>& abandoned,
-               v1::InspectObjectResponse& out) {
-  dispatch(tensor.dtype,
-           [&]<class T>(std::type_identity<T>) { summarize_as<T>(tensor, abandoned, out); });
+Status summarize(const TensorView& tensor, const ElementReader& reader,
+                 const std::atomic<bool>& abandoned, v1::InspectObjectResponse& out) {
+  return dispatch(tensor.dtype, [&]<class T>(std::type_identity<T>) {
+    return summarize_as<T>(tensor, reader, abandoned, out);
+  });
 }
 
 }  // namespace opchain::daemon

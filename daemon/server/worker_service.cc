@@ -156,18 +156,22 @@ wire::Detached fetch(std::unique_ptr<FetchCall> call) {
   if (status.ok()) {
     call->step.begin();
     co_await call->step;
+    std::atomic<bool> abandoned = false;
     Chunker chunker(
+        call->frontend.loop, call->frontend.plane.carrier, abandoned,
         outcome.status.ok() ? Result<HeldTensor>(std::move(outcome.value)) : outcome.status,
         request.offset(), request.length());
     // A call whose write is stuck in its socket outlasts its cancellation, so its tensor goes
     // first.
     const Endpoint::Transfer transfer(**endpoint, [&] {
       call->context.TryCancel();
+      abandoned = true;
       chunker.abandon();
     });
-    while (const v1::Chunk* const chunk = chunker.next()) {
-      const bool written = co_await call->write(*chunk);
-      if (!written) break;
+    for (bool open = true; open;) {
+      const v1::Chunk* const chunk = co_await chunker.next();
+      if (chunk == nullptr) break;
+      open = co_await call->write(*chunk);
     }
   }
   co_await call->finish(status);

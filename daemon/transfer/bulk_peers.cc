@@ -1,8 +1,18 @@
 #include "daemon/transfer/bulk_peers.h"
 
+#include "daemon/transfer/grpc_peers.h"
+#include "daemon/transfer/windows.h"
 #include "proto/convert.h"
 
 namespace opchain::daemon {
+namespace {
+
+wire::Detached signal_when_done(wire::Async<Status> work, Event& done) {
+  Status status = co_await work;
+  done.signal(std::move(status));
+}
+
+}  // namespace
 
 // Shared by the op's handle and the coroutine, either of which may end first.
 struct BulkPeers::Transfer {
@@ -17,6 +27,7 @@ struct BulkPeers::Transfer {
   // The reactor's.
   std::unique_ptr<wire::PipePool::Call> call;
   bool cancelled = false;
+  bool through_window = false;
 };
 
 class BulkPeers::Handle final : public Download {
@@ -60,6 +71,11 @@ std::unique_ptr<Download> BulkPeers::download(const Peer& peer, std::function<vo
   return std::make_unique<Handle>(setting_, std::move(transfer));
 }
 
+void BulkPeers::copy(const HeldTensor& source, const HeldTensor& destination,
+                     const std::atomic<bool>& abandoned, Event& done) {
+  signal_when_done(setting_.carrier.copy(source, destination, abandoned), done);
+}
+
 wire::Detached BulkPeers::run(std::shared_ptr<Transfer> transfer, Peer peer) {
   ++transfers_;
   co_await wire::GoTo(setting_.reactor);
@@ -72,6 +88,9 @@ wire::Detached BulkPeers::run(std::shared_ptr<Transfer> transfer, Peer peer) {
 
   co_await wire::GoTo(setting_.loop);
   --transfers_;
+  if (transfer->through_window) {
+    window_bytes_[transfer->destination.device] += transfer->destination.view.bytes();
+  }
   transfer->destination.storage = nullptr;
   if (!transfer->changed) co_return;
   if (!reached) {
@@ -96,6 +115,7 @@ wire::Async<Status> BulkPeers::pull(Transfer& transfer, const Peer& peer) {
   wire::encode(peer.ticket, *request.mutable_ticket());
   request.set_patience_ms(setting_.liveness.count());
   request.set_asker(identity_);
+  request.set_takes_window(setting_.carrier.takes_windows());
   v1::BulkReply reply;
   Status status = co_await call.ask(request, reply);
   if (!status.ok()) co_return status;
@@ -112,8 +132,17 @@ wire::Async<Status> BulkPeers::pull(Transfer& transfer, const Peer& peer) {
   co_await wire::GoTo(setting_.reactor);
   if (transfer.destination.storage == nullptr) co_return status;
 
-  status =
-      co_await setting_.carrier.receive(incoming, transfer.destination, peer.ticket.incarnation);
+  if (!reply.gpu().empty()) {
+    const Result<bool> moved =
+        co_await receive_through_window(setting_.carrier.copier(transfer.destination.device), call,
+                                        reply.gpu(), transfer.destination.view);
+    if (!moved.ok()) co_return moved.status();
+    transfer.through_window = *moved;
+  }
+  if (!transfer.through_window) {
+    status =
+        co_await setting_.carrier.receive(incoming, transfer.destination, peer.ticket.incarnation);
+  }
   if (!status.ok()) co_return status;
   const Status returned = co_await incoming.close();
   call.finished = returned.ok();

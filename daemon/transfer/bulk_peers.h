@@ -8,6 +8,8 @@
 
 namespace opchain::daemon {
 
+class GrpcPeers;
+
 class BulkPeers final : public Peers {
  public:
   struct Setting {
@@ -15,7 +17,7 @@ class BulkPeers final : public Peers {
     wire::Reactor& reactor;
     Carrier& carrier;
     // For a source whose bulk endpoint is missing or out of reach.
-    Peers& fallback;
+    GrpcPeers& fallback;
     Channel best;
     // A transfer fails once its source has been silent for so long.
     std::chrono::milliseconds liveness;
@@ -25,6 +27,14 @@ class BulkPeers final : public Peers {
       : setting_(setting), pool_(setting.reactor, setting.best) {}
 
   std::unique_ptr<Download> download(const Peer& peer, std::function<void()> changed) override;
+  void copy(const HeldTensor& source, const HeldTensor& destination,
+            const std::atomic<bool>& abandoned, Event& done) override;
+
+  // On the loop: what has come to that device through windows.
+  std::uint64_t window_bytes(std::uint32_t device) const {
+    const auto found = window_bytes_.find(device);
+    return found == window_bytes_.end() ? 0 : found->second;
+  }
 
   // Whether every transfer has wound up. Before destruction, the reactor must have stopped too.
   bool idle() const { return transfers_ == 0; }
@@ -42,6 +52,7 @@ class BulkPeers final : public Peers {
   const std::uint64_t identity_ = random_number();
   wire::PipePool pool_;
   std::size_t transfers_ = 0;
+  std::map<std::uint32_t, std::uint64_t> window_bytes_;
 };
 
 }  // namespace opchain::daemon

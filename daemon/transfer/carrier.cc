@@ -52,13 +52,21 @@ class Carrier::StagedWire final : public Wire {
   wire::Incoming* incoming_;
 };
 
-Carrier::Carrier(wire::Reactor& reactor, std::span<const std::unique_ptr<Device>> devices) {
+Carrier::Carrier(wire::Reactor& reactor, std::span<const std::unique_ptr<Device>> devices)
+    : reactor_(reactor) {
   for (const std::unique_ptr<Device>& device : devices) {
+    devices_.push_back(device.get());
     std::unique_ptr<Copier> copier = device->make_copier();
     stagings_.push_back(
         copier ? std::make_unique<Staging>(reactor, std::move(copier), Staging::Options())
                : nullptr);
   }
+}
+
+bool Carrier::takes_windows() const {
+  return std::ranges::any_of(stagings_, [](const std::unique_ptr<Staging>& staging) {
+    return staging != nullptr && !staging->copier().identity().empty();
+  });
 }
 
 wire::Async<Status> Carrier::send(wire::Conversation& conversation, const HeldTensor& source,

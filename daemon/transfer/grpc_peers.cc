@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "core/limits.h"
+#include "daemon/transfer/carrier.h"
 #include "opchain/v1/worker.grpc.pb.h"
 #include "proto/channel.h"
 #include "proto/convert.h"
@@ -24,14 +25,6 @@ struct GrpcPeers::Transfer {
     notify();
     return {};
   }
-  Status take_data(const std::string& data) {
-    if (data.size() > spec->bytes() - received) return invalid("the source sent too many bytes");
-    if (destination == nullptr || data.empty()) return {};
-    std::memcpy(destination + received, data.data(), data.size());
-    if (spec->dtype == DType::kBool) normalize_bools({destination + received, data.size()});
-    received += data.size();
-    return {};
-  }
 
   grpc::ClientContext context;
   // Empty once the handle is gone.
@@ -40,7 +33,9 @@ struct GrpcPeers::Transfer {
   std::optional<Status> outcome;
   // Pending from the header until the op has found memory, or has gone.
   wire::Step placed;
-  std::byte* destination = nullptr;
+  // Without storage until then, and once the op has gone.
+  HeldTensor destination;
+  std::atomic<bool> abandoned = false;
   std::size_t received = 0;
 };
 
@@ -50,16 +45,17 @@ class GrpcPeers::Handle final : public Download {
   ~Handle() override {
     transfer_->changed = nullptr;
     if (transfer_->outcome) return;
+    transfer_->abandoned = true;
     transfer_->context.TryCancel();
-    place(nullptr);
+    place({});
   }
 
   const std::optional<TensorSpec>& spec() const override { return transfer_->spec; }
   const std::optional<Status>& outcome() const override { return transfer_->outcome; }
-  void receive_into(const HeldTensor& destination) override { place(destination.view.data); }
+  void receive_into(const HeldTensor& destination) override { place(destination); }
 
  private:
-  void place(std::byte* destination) {
+  void place(const HeldTensor& destination) {
     transfer_->destination = destination;
     transfer_->placed.complete(true);
   }
@@ -80,6 +76,28 @@ Result<std::shared_ptr<grpc::Channel>> GrpcPeers::channel_to(const std::string& 
   if (!parsed.ok()) return parsed.status();
   if (channels_.size() >= Limits::kMaxPeerChannels) channels_.erase(channels_.begin());
   return channels_[address] = wire::dial(*parsed, liveness_);
+}
+
+wire::Async<Status> GrpcPeers::take_data(Transfer& transfer, std::string& data) {
+  if (data.size() > transfer.spec->bytes() - transfer.received) {
+    co_return invalid("the source sent too many bytes");
+  }
+  // The op may go while the bytes are on their way to the device.
+  const HeldTensor destination = transfer.destination;
+  if (destination.storage == nullptr || data.empty()) co_return Status();
+  std::byte* const out = destination.view.data + transfer.received;
+  const std::span bytes = std::as_writable_bytes(std::span(data));
+  if (destination.view.dtype == DType::kBool) normalize_bools(bytes);
+  transfer.received += bytes.size();
+  if (!carrier_.stages(destination.device)) {
+    std::memcpy(out, bytes.data(), bytes.size());
+    co_return Status();
+  }
+  // As bytes, since a chunk may end within an element.
+  const TensorView host = dense_view({DType::kUInt8, Dims(1, std::ssize(bytes))}, bytes.data());
+  const Status status = co_await carrier_.write(host, destination.device, out, transfer.abandoned);
+  co_await wire::GoTo(loop_);
+  co_return status;
 }
 
 wire::Detached GrpcPeers::run(std::shared_ptr<Transfer> transfer, Peer peer) {
@@ -110,8 +128,9 @@ wire::Detached GrpcPeers::run(std::shared_ptr<Transfer> transfer, Peer peer) {
       status = transfer->take_header(chunk);
       if (transfer->changed) co_await transfer->placed;
     }
-    if (status.ok()) status = transfer->take_data(chunk.data());
+    if (status.ok()) status = co_await take_data(*transfer, *chunk.mutable_data());
   }
+  transfer->destination.storage = nullptr;
   if (!status.ok()) transfer->context.TryCancel();
   grpc::Status ending;
   reader->Finish(&ending, step.begin());

@@ -55,6 +55,7 @@ class Staging {
   // even while it waits for a slot.
   void cancel(Wire& wire);
 
+  Copier& copier() const { return *copier_; }
   bool idle() const { return transfers_.empty(); }
   // In both directions together.
   std::size_t slots_in_use() const { return sending_.in_use() + receiving_.in_use(); }

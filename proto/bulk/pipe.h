@@ -53,6 +53,13 @@ class Pipe {
   // After reading what was borrowed: whether that hadn't happened.
   virtual bool loans_stand() const { return false; }
 
+  // Whether the channel could send that descriptor. The other end takes it once it has read what is
+  // written next, and gets an empty one if none has come.
+  virtual bool pass_file(int /*file*/) { return false; }
+  virtual Descriptor take_file() { return {}; }
+  // What its user keeps for as long as the connection lasts.
+  std::shared_ptr<void>& attachment() { return attachment_; }
+
   // From any thread. Calls fail from now on, and waits on descriptor() end. The other end learns of
   // it by reading, so it should also arm for that while it writes.
   void sever();
@@ -62,6 +69,7 @@ class Pipe {
   Descriptor socket_;
   const Channel channel_;
   std::atomic<bool> severed_ = false;
+  std::shared_ptr<void> attachment_;
 };
 
 // How a pipe fails.

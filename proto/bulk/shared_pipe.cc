@@ -108,10 +108,9 @@ class SharedPipe final : public Pipe {
   Result<std::shared_ptr<const std::byte>> borrow(const Loan& loan, std::size_t bytes) override {
     Mapping& mapping = borrowed_[loan.slot % kLoanSlots];
     if (loan.fresh) {
-      drain_socket();
-      if (files_.empty()) return broken("its shared memory didn't arrive");
-      Result<Mapping> mapped = map_shared_file(files_.front(), false);
-      files_.pop_front();
+      const Descriptor file = take_file();
+      if (!file) return broken("its shared memory didn't arrive");
+      Result<Mapping> mapped = map_shared_file(file, false);
       if (!mapped.ok()) return broken(mapped.status().message());
       mapping = std::move(*mapped);
     }
@@ -119,6 +118,16 @@ class SharedPipe final : public Pipe {
       return broken("it lent memory that it doesn't have");
     }
     return std::shared_ptr<const std::byte>(mapping.data, mapping.data.get() + loan.offset);
+  }
+
+  bool pass_file(int file) override { return ring(file); }
+
+  Descriptor take_file() override {
+    drain_socket();
+    if (files_.empty()) return {};
+    Descriptor file = std::move(files_.front());
+    files_.pop_front();
+    return file;
   }
 
   void revoke_loans() override { own_.revoked = 1; }

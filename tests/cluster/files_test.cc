@@ -46,7 +46,7 @@ std::string safetensors(const std::string& header, std::size_t data_bytes) {
 
 }  // namespace
 
-TEST_CASE("tensors round-trip through files, whole and in part") {
+TEST_CASE("tensors round-trip through files, whole and in part", "[heavy]") {
   const TestCluster test(1);
   const Disk disk(test, GENERATE(false, true));
   const oc::Tensor large = oc::reshape(oc::arange(3'000'000, disk.device), {1000, 3000});
@@ -74,14 +74,42 @@ TEST_CASE("tensors round-trip through files, whole and in part") {
   test.cluster.sync();
 }
 
+TEST_CASE("a worker saves and loads tensors that are larger than its buffer for them") {
+  const TestCluster test(1);
+  const oc::Device& device = test.devices[0];
+  constexpr std::int64_t kRow = 2'200'000;
+  const Ints values = iota(2 * kRow);
+  const oc::Tensor x = oc::asarray(values, {2, kRow}, device);
+  device.save("x.npy", x);
+  const auto loads = [&](const oc::Index& index, const oc::Shape& shape, const Ints& expected) {
+    const oc::Tensor loaded = device.load("x.npy", {.index = index});
+    return loaded.shape() == shape && ints(loaded) == expected;
+  };
+  const oc::Slice backwards{.step = -1};
+  CHECK(loads({}, {2, kRow}, values));
+  CHECK(loads({backwards, oc::kNewAxis, backwards}, {2, 1, kRow},
+              Ints(values.rbegin(), values.rend())));
+  CHECK(loads({-1}, {kRow}, Ints(values.begin() + kRow, values.end())));
+  CHECK(loads({oc::kEllipsis, oc::Slice{5, 0, -3}}, {2, 2}, {5, 2, kRow + 5, kRow + 2}));
+  CHECK(loads({1, 2}, {}, {kRow + 2}));
+  CHECK(loads({oc::Slice{0, 0}}, {0, kRow}, {}));
+
+  device.save("x.npy", x[backwards]);
+  CHECK(loads({0}, {kRow}, Ints(values.begin() + kRow, values.end())));
+  device.save("x.npy", oc::matrix_transpose(x)[oc::Slice{0, 2}]);
+  CHECK(loads({}, {2, 2}, {0, kRow, 1, kRow + 1}));
+}
+
 TEST_CASE("ops and transfers can follow a load whose shape isn't known yet") {
   const TestCluster test(2);
   const oc::Device& device = test.devices[0];
   device.save("x.npy", oc::reshape(oc::arange(6, device), {2, 3}));
 
   const oc::Scope held_up;
-  const oc::Tensor waiting =
-      held_up.run([&] { return slow_op(device, 600s), device.load("x.npy"); });
+  const oc::Tensor waiting = held_up.run([&] {
+    const oc::Tensor obstacle = slow_op(test.cluster.devices()[0], 600s).to_device(device) + 1;
+    return device.load("x.npy");
+  });
   const oc::Tensor never =
       oc::Scope().run([&] { return oc::sum(waiting * 2).to_device(test.devices[1]); });
   const oc::Tensor x = device.load("x.npy");
@@ -95,7 +123,7 @@ TEST_CASE("ops and transfers can follow a load whose shape isn't known yet") {
   CHECK(error_of([&] { never.dtype(); }).code() == ErrorCode::kCancelled);
 }
 
-TEST_CASE("a damaged safetensors file is refused by name, and makes no object", "[D1]") {
+TEST_CASE("a damaged safetensors file is refused by name, and makes no object", "[D1][cpu]") {
   const TestCluster test(1);
   const Disk disk(test, GENERATE(false, true));
   const auto entry = [](const std::string& name, const std::string& shape,
@@ -134,7 +162,7 @@ TEST_CASE(".npy files are read in any order, endianness and version", "[D2]") {
   CHECK_THROWS_WITH(disk.load("x.npy").shape(), Contains("x.npy") && Contains("object"));
 }
 
-TEST_CASE("a worker uses no file outside its data_dir", "[D3]") {
+TEST_CASE("a worker uses no file outside its data_dir", "[D3][cpu]") {
   const TestCluster test(1);
   const oc::Device& device = test.devices[0];
   const Scratch outside;
@@ -169,7 +197,7 @@ TEST_CASE("a save that runs out of room leaves the old file whole", "[D3]") {
 TEST_CASE("saves that nobody waits for land in order, or are reported, by the next sync") {
   const TestCluster test(1);
   const Disk disk(test, GENERATE(false, true));
-  oc::Tensor x = oc::arange(500'000, disk.device);
+  oc::Tensor x = oc::arange(on_simulator() ? 50'000 : 500'000, disk.device);
   for (int step = 0; step < 5; ++step) disk.save("x.npy", x += 1);
   x += 1;
   disk.save("no/such/folder.npy", x);

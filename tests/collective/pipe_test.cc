@@ -46,7 +46,7 @@ bool reads(Pipe& pipe, Bytes expected, std::uint32_t seed = 1) {
   return std::memcmp(got.data(), expected.data(), got.size()) == 0;
 }
 
-TEST_CASE("a pipe carries bytes whole and in order, in pieces of any size") {
+TEST_CASE("a pipe carries bytes whole and in order, in pieces of any size", "[cpu]") {
   const Ends ends = each_pipe();
   CHECK(ends.near->channel() == ends.kind.channel);
   CHECK(ends.far->channel() == ends.kind.channel);
@@ -59,7 +59,7 @@ TEST_CASE("a pipe carries bytes whole and in order, in pieces of any size") {
   }
 }
 
-TEST_CASE("a full pipe takes no more, leaves the other way open, and wakes its writer") {
+TEST_CASE("a full pipe takes no more, leaves the other way open, and wakes its writer", "[cpu]") {
   const Ends ends = each_pipe();
   const Buffer sent = noise(32 * kMiB);
   std::size_t taken = 0;
@@ -76,7 +76,7 @@ TEST_CASE("a full pipe takes no more, leaves the other way open, and wakes its w
   CHECK(ends.near->write(Bytes(sent)).value_or_throw() > 0);
 }
 
-TEST_CASE("an armed reader sleeps until a byte comes, and not if one is there") {
+TEST_CASE("an armed reader sleeps until a byte comes, and not if one is there", "[cpu]") {
   const Ends ends = each_pipe();
   Buffer byte(1);
   for (int round = 0; round < 3; ++round) {
@@ -94,7 +94,7 @@ TEST_CASE("an armed reader sleeps until a byte comes, and not if one is there") 
   }
 }
 
-TEST_CASE("two ends of a pipe that take turns never miss a wake-up") {
+TEST_CASE("two ends of a pipe that take turns never miss a wake-up", "[cpu]") {
   const Ends ends = each_pipe();
   const auto rally = [](Pipe& pipe, bool serves) {
     std::byte ball{0};
@@ -116,7 +116,7 @@ TEST_CASE("two ends of a pipe that take turns never miss a wake-up") {
   other.get();
 }
 
-TEST_CASE("what was written before a pipe's end went can be read, and then calls fail") {
+TEST_CASE("what was written before a pipe's end went can be read, and then calls fail", "[cpu]") {
   Ends ends = each_pipe();
   const Buffer sent = noise(20'000);
   write_all(*ends.near, sent);
@@ -128,7 +128,8 @@ TEST_CASE("what was written before a pipe's end went can be read, and then calls
   CHECK(comes_to_fail(*ends.far, false));
 }
 
-TEST_CASE("severing a pipe from any thread ends the waits and fails the calls of both ends") {
+TEST_CASE("severing a pipe from any thread ends the waits and fails the calls of both ends",
+          "[cpu]") {
   const Ends ends = each_pipe();
   const short near_events = ends.near->arm(true, false), far_events = ends.far->arm(true, false);
   const std::jthread severing([&] { ends.near->sever(); });
@@ -143,7 +144,8 @@ TEST_CASE("severing a pipe from any thread ends the waits and fails the calls of
   CHECK(comes_to_fail(*ends.far, false));
 }
 
-TEST_CASE("a writer whose pipe is full learns that the other end has severed it by reading") {
+TEST_CASE("a writer whose pipe is full learns that the other end has severed it by reading",
+          "[cpu]") {
   const Ends ends = each_pipe();
   const Buffer sent = noise(kMiB);
   while (ends.near->write(Bytes(sent)).value_or_throw() > 0) {

@@ -19,7 +19,7 @@ Descriptor unsealed_file(std::size_t bytes) {
   return file;
 }
 
-TEST_CASE("a pipe lends memory where it lies, or else declines to lend and to borrow") {
+TEST_CASE("a pipe lends memory where it lies, or else declines to lend and to borrow", "[cpu]") {
   const Ends ends = each_pipe();
   if (!ends.kind.lends) {
     CHECK_FALSE(ends.near->lend(make_shared_file(kKiB).get(), 0).has_value());
@@ -42,7 +42,19 @@ TEST_CASE("a pipe lends memory where it lies, or else declines to lend and to bo
     CHECK(std::memcmp(lent.get(), &bytes[0], bytes.size()) == 0);
 }
 
-TEST_CASE("a borrower can neither write nor shrink the file that is lent") {
+TEST_CASE("descriptors pass in order with loans, and only where memory is shared", "[cpu]") {
+  const Ends ends = each_pipe();
+  const Descriptor file = make_shared_file(3 * kKiB);
+  CHECK_FALSE(ends.far->take_file());
+  REQUIRE(ends.near->pass_file(file.get()) == ends.kind.lends);
+  if (!ends.kind.lends) return;
+  const Loan loan = ends.near->lend(make_shared_file(kMiB).get(), 0).value();
+  CHECK(::lseek(ends.far->take_file().get(), 0, SEEK_END) == 3 * kKiB);
+  CHECK(ends.far->borrow(loan, kMiB).ok());
+  CHECK_FALSE(ends.far->take_file());
+}
+
+TEST_CASE("a borrower can neither write nor shrink the file that is lent", "[cpu]") {
   const Ends ends = each_lending_pipe();
   const Descriptor file = make_shared_file(kMiB);
   const auto lent = ends.far->borrow(ends.near->lend(file.get(), 0).value(), kMiB).value_or_throw();
@@ -61,7 +73,7 @@ TEST_CASE("a borrower can neither write nor shrink the file that is lent") {
   CHECK(::ftruncate(other.get(), 0) != 0);
 }
 
-TEST_CASE("a borrower notices that loans were revoked, and its mapping lasts") {
+TEST_CASE("a borrower notices that loans were revoked, and its mapping lasts", "[cpu]") {
   Ends ends = each_lending_pipe();
   const Buffer bytes = noise(kKiB);
   const Loan loan = ends.near->lend(shared_file_of(bytes).get(), 0).value();
@@ -74,7 +86,7 @@ TEST_CASE("a borrower notices that loans were revoked, and its mapping lasts") {
   CHECK(std::memcmp(lent.get(), bytes.data(), kKiB) == 0);
 }
 
-TEST_CASE("a loan of memory that is absent, too short or unsealed is refused") {
+TEST_CASE("a loan of memory that is absent, too short or unsealed is refused", "[cpu]") {
   const Ends ends = each_lending_pipe();
   CHECK_FALSE(ends.far->borrow({.slot = 3}, 1).ok());
   CHECK_FALSE(ends.far->borrow({.slot = UINT32_MAX, .fresh = true}, 1).ok());
@@ -87,7 +99,7 @@ TEST_CASE("a loan of memory that is absent, too short or unsealed is refused") {
   CHECK(ends.far->borrow({loan.slot, false, 1}, kKiB - 1).ok());
 }
 
-TEST_CASE("rings in a file that is unsealed or of a bad size are refused") {
+TEST_CASE("rings in a file that is unsealed or of a bad size are refused", "[cpu]") {
   const auto accepts = [](const Descriptor& file) {
     auto [dialler, acceptor] = unix_sockets();
     REQUIRE(send_with_file(dialler.get(), std::string_view("opchain1"), file.get()) > 0);
@@ -101,7 +113,8 @@ TEST_CASE("rings in a file that is unsealed or of a bad size are refused") {
   }
 }
 
-TEST_CASE("a peer that corrupts the counts of its rings makes calls fail, and nothing worse") {
+TEST_CASE("a peer that corrupts the counts of its rings makes calls fail, and nothing worse",
+          "[cpu]") {
   auto [own, peer] = unix_sockets();
   const Descriptor file = make_shared_file(shared_pipe_bytes(kRingBytes));
   const auto pipe = make_shared_pipe(std::move(own), file, GENERATE(true, false)).value_or_throw();

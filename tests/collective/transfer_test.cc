@@ -34,6 +34,9 @@ std::size_t available_memory() {
   return kibibytes * kKiB;
 }
 
+// Whether the CPU is to stage its transfers, as a GPU does anyway.
+bool each_delay() { return !on_gpu() && GENERATE(false, true); }
+
 // The longest that a small op takes on any device, until told to stop.
 std::chrono::duration<double> slowest_call(const std::vector<oc::Device>& devices,
                                            const std::stop_token& stop) {
@@ -70,13 +73,20 @@ TEST_CASE("C1: a transfer whose source is killed or stopped fails in time, and n
   const TestCluster test(2, on_channel(channel, "limits: {peer_timeout: 1s}"));
   WorkerProcess &source = *test.workers[0], &target = *test.workers[1];
   const oc::Device &a = test.devices[0], &b = test.devices[1];
-  const auto resident = [&] { return memory_of(target.process().pid(), "VmRSS"); };
-  REQUIRE(is_all(mebibytes(1, a).to_device(b), 1));
+  // A GPU's progress can't be seen, so it gets a transfer that is long enough to be caught.
+  const auto resident = [&] {
+    return on_gpu() ? target.usage().used_bytes : memory_of(target.process().pid(), "VmRSS");
+  };
+  const std::int64_t rows = on_gpu() && !on_simulator() ? 16 * kKiB : 256;
+  awaited(mebibytes(1, a).to_device(b).fetch());
+  REQUIRE(target.becomes_empty());
   const std::size_t before = resident();
   {
     // A reversed view can't be lent, so every byte needs the source.
-    const oc::Tensor x = midway ? oc::flip(oc::broadcast_to(mebibytes(1, a), {256, kMiB}))
-                                : oc::broadcast_to(slow_op(a, 600s), {64, kMiB});
+    const oc::Tensor x =
+        midway
+            ? oc::flip(oc::broadcast_to(mebibytes(1, a), {rows, kMiB}))
+            : oc::broadcast_to(slow_op(test.cluster.devices()[0], 600s).to_device(a), {64, kMiB});
     const oc::Tensor moved = x.to_device(b);
     const oc::Tensor dependant = moved + 1;
     REQUIRE(eventually([&] {
@@ -95,11 +105,13 @@ TEST_CASE("C1: a transfer whose source is killed or stopped fails in time, and n
     CHECK(eventually([&] { return target.usage().used_bytes == 0; }));
   }
   CHECK(target.becomes_empty());
-  source.process().signal(SIGCONT);
+  // The simulator would take long over the copy that it has begun.
+  on_simulator() && signal == SIGSTOP ? void(source.kill()) : source.process().signal(SIGCONT);
   test.cluster.abandon();
 }
 
-TEST_CASE("C2: 2^32 + 1 bytes are uploaded, moved and fetched while small calls go on", "[C2]") {
+TEST_CASE("C2: 2^32 + 1 bytes are uploaded, moved and fetched while small calls go on",
+          "[C2][heavy]") {
   if (available_memory() < 12 * kGiB) skip("it needs 12 GiB of free memory");
   constexpr std::size_t kBytes = (4 * kGiB) + 1;
   const std::string channel = GENERATE("shm", "tcp");
@@ -127,8 +139,8 @@ TEST_CASE("C2: 2^32 + 1 bytes are uploaded, moved and fetched while small calls 
 
 TEST_CASE("C4: views are moved and fetched as dense copies would be", "[C4]") {
   const std::string channel = GENERATE(channels());
-  const TestCluster test(2, {.flags = {"--channel=" + channel}, .delayed = GENERATE(false, true)});
-  constexpr std::int64_t kSide = 600;
+  const TestCluster test(2, {.flags = {"--channel=" + channel}, .delayed = each_delay()});
+  static const std::int64_t kSide = on_simulator() ? 200 : 600;
   const oc::Tensor x = oc::asarray(iota(kSide * kSide), {kSide, kSide}, test.devices[0]);
   const auto check = [&](const oc::Tensor& view, std::int64_t (*element)(std::int64_t)) {
     Ints expected = iota(view.size());
@@ -147,7 +159,8 @@ TEST_CASE("C4: views are moved and fetched as dense copies would be", "[C4]") {
   check(x[oc::Slice{7}], [](std::int64_t n) { return n + (7 * kSide); });
 }
 
-TEST_CASE("a fetched view keeps its values, whatever becomes of the tensor and its worker") {
+TEST_CASE("a fetched view keeps its values, whatever becomes of the tensor and its worker",
+          "[cpu]") {
   const std::string channel = GENERATE(channels());
   WorkerProcess worker(on_channel(channel, "limits: {pool_idle: 10m}"));
   const oc::Cluster cluster = worker.connect();
@@ -166,14 +179,16 @@ TEST_CASE("a fetched view keeps its values, whatever becomes of the tensor and i
   CHECK(std::memcmp(view.data.get(), values.data(), kMiB * 8) == 0);
 }
 
-TEST_CASE("C10: staged transfers both ways finish beside those of a stalled peer", "[C10]") {
-  const std::string channel = GENERATE("shm", "tcp");
+TEST_CASE("C10: staged transfers both ways finish beside those of a stalled peer", "[C10][heavy]") {
+  // Over shared memory, GPUs would do without staging.
+  const std::string channel = on_gpu() ? "tcp" : GENERATE("shm", "tcp");
   const bool recovers = GENERATE(true, false);
   CAPTURE(channel, recovers);
-  const TestCluster test(
-      3,
-      {.flags = {"--channel=" + channel}, .yaml = "limits: {peer_timeout: 10m}", .delayed = true},
-      10min);
+  const TestCluster test(3,
+                         {.flags = {"--channel=" + channel},
+                          .yaml = "limits: {peer_timeout: 10m}",
+                          .delayed = !on_gpu()},
+                         10min);
   const oc::Device &hub = test.devices[0], &healthy = test.devices[1], &stalled = test.devices[2];
   const auto exchange = [&](const oc::Device& other, std::int64_t count) {
     auto verdicts = flood(oc::arange(count, other), hub);
@@ -207,8 +222,8 @@ TEST_CASE("C10: staged transfers both ways finish beside those of a stalled peer
   test.cluster.abandon();
 }
 
-TEST_CASE("an upload and a fetch whose bulk connections break midway go on over gRPC") {
-  const WorkerProcess worker({.flags = {"--channel=tcp"}, .delayed = GENERATE(false, true)});
+TEST_CASE("an upload and a fetch whose bulk connections break midway go on over gRPC", "[heavy]") {
+  const WorkerProcess worker({.flags = {"--channel=tcp"}, .delayed = each_delay()});
   const Proxy control(worker.address(), Proxy::kSamePort);
   Proxy bulk(to_string(bulk_address(oc::parse_address(worker.address()).value_or_throw())),
              Proxy::kSamePort);
@@ -216,7 +231,7 @@ TEST_CASE("an upload and a fetch whose bulk connections break midway go on over 
   bulk.cut_at_random(GENERATE(1, 2), 15 * kMiB, kMiB);
   const Ints values = iota(2 * kMiB);
   {
-    const oc::Tensor x = oc::asarray(values, cluster.devices()[0]);
+    const oc::Tensor x = oc::asarray(values, devices_under_test(cluster)[0]);
     CHECK(is_all(x - oc::arange(x.size(), x.device()), 0));
     CHECK(bulk.cuts() == 1);
 

@@ -3,10 +3,12 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
 
+#include "tests/support/built.h"
+
 namespace opchain::testing {
 
 Words ctl_command(Words words) {
-  words.insert(words.begin(), OPCHAIN_CTL);
+  words.insert(words.begin(), built("bin/opchainctl"));
   return words;
 }
 

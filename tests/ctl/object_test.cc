@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "tests/ctl/ctl.h"
+#include "tests/support/skip.h"
 
 namespace opchain::testing {
 namespace {
@@ -26,7 +27,7 @@ struct OneWorker {
   Scratch scratch;
   WorkerProcess worker{{.flags = {"--memory-limit", "128MiB"}}};
   Cluster cluster = worker.connect();
-  Device device = cluster.devices()[0];
+  Device device = devices_under_test(cluster)[0];
 };
 
 TEST_CASE_METHOD(OneWorker, "object list shows published objects, then sessions'") {
@@ -77,6 +78,19 @@ TEST_CASE_METHOD(OneWorker, "object inspect shows statistics and the first eleme
   CHECK_THAT(lines.back(), StartsWith("Preview: [0, 1, 2, ") && Catch::EndsWith(", ...]"));
 }
 
+TEST_CASE_METHOD(OneWorker, "object inspect and get read all of a large object") {
+  std::vector<double> values(600'000, 1);
+  values[300'000] = -5;
+  values.back() = 7;
+  publish("x", asarray(values, device)).get();
+  const Json x = inspect("x");
+  CHECK(x.at("min") == -5);
+  CHECK(x.at("max") == 7);
+  CHECK(x.at("mean") == 1);
+  ctl_text(worker, {"object", "get", "x", "-o", scratch / "x.npy"});
+  CHECK((load(scratch / "x.npy", device).fetch<double>().get() == values));
+}
+
 TEST_CASE_METHOD(OneWorker, "JSON keeps extreme values exact") {
   const auto preview = [&](const auto& values) {
     publish("x", asarray(values, device)).get();
@@ -107,6 +121,25 @@ TEST_CASE_METHOD(OneWorker, "A failed object shows its error, and can't be copie
   CHECK(std::filesystem::is_empty(scratch.path()));
 }
 
+TEST_CASE("An object on a lost GPU can't be read in any way, and says why", "[D9][gpu]") {
+  if (!on_simulator()) skip("only the simulator's GPUs can be made to fail");
+  const Scratch files;
+  const WorkerProcess worker({.launcher = {"env", "SIMULATED_FAULT_FILE=" + (files / "fault")}});
+  const Cluster cluster = worker.connect();
+  const Device gpu = cluster.gpus()[0];
+  const Tensor x = arange(10, gpu);
+  publish("x", x).get();
+  cluster.sync();
+  files.write("fault", "");
+  CHECK(error_of([&] { (x + 1).fetch().get(); }).code() == ErrorCode::kDeviceLost);
+
+  check_exit(ctl(worker, {"object", "inspect", "x"}), 1, "cuda:0 is lost");
+  check_exit(ctl(worker, {"object", "get", "x", "-o", files / "x.npy"}), 1, "cuda:0 is lost");
+  CHECK(error_of([&] { gpu.save("x.npy", x); }).code() == ErrorCode::kDeviceLost);
+  const Tensor moved = x.to_device(cluster.devices()[0]);
+  CHECK(error_of([&] { moved.fetch().get(); }).code() == ErrorCode::kDeviceLost);
+}
+
 TEST_CASE_METHOD(OneWorker, "object get copies a session's view in row-major order") {
   const Tensor view = matrix_transpose(asarray(std::vector{1, 2, 3, 4, 5, 6}, {2, 3}, device));
   cluster.sync();
@@ -117,7 +150,7 @@ TEST_CASE_METHOD(OneWorker, "object get copies a session's view in row-major ord
         std::vector{1, 4, 2, 5, 3, 6});
 }
 
-TEST_CASE_METHOD(OneWorker, "A file comes back unchanged from put and get", "[K5]") {
+TEST_CASE_METHOD(OneWorker, "A file comes back unchanged from put and get", "[K5][cpu]") {
   const Shape shape = GENERATE(Shape{}, Shape{0, 7}, Shape{3, 0}, Shape{2500, 1001});
   const std::int64_t size = shape.empty() ? 1 : shape[0] * shape[1];
   save(scratch / "in.npy", reshape(arange(size, device), shape));
@@ -143,7 +176,7 @@ TEST_CASE_METHOD(OneWorker, "object put takes one tensor of a safetensors file")
   CHECK(cluster.lookup("bias").item<std::int64_t>() == 2);
 }
 
-TEST_CASE_METHOD(OneWorker, "A put that fails publishes nothing", "[D1]") {
+TEST_CASE_METHOD(OneWorker, "A put that fails publishes nothing", "[D1][cpu]") {
   save(scratch / "big.safetensors", {{"x", ones({2 << 20}, DType::kUInt8, device)}});
   const WorkerProcess small({.flags = {"--memory-limit", "1MiB"}});
   const auto check = [&](const std::string& file, int status, const std::string& reason) {
@@ -161,7 +194,7 @@ TEST_CASE_METHOD(OneWorker, "A put that fails publishes nothing", "[D1]") {
   CHECK(small.becomes_empty());
 }
 
-TEST_CASE_METHOD(OneWorker, "A get that fails leaves the old file alone") {
+TEST_CASE_METHOD(OneWorker, "A get that fails leaves the old file alone", "[cpu]") {
   publish("half", ones({4 << 20}, DType::kBFloat16, device)).get();
   const std::string file = scratch.write("x.npy", "old");
   check_exit(ctl(worker, {"object", "get", "half", "-o", file}), 2, "use .safetensors");
@@ -180,7 +213,7 @@ TEST_CASE_METHOD(OneWorker, "object remove withdraws a name, and spares those wh
   CHECK(Json::parse(again.out).at("errors").at(0).at("code") == "not_found");
 }
 
-TEST_CASE_METHOD(OneWorker, "Any name works, and stays text in all output", "[D10]") {
+TEST_CASE_METHOD(OneWorker, "Any name works, and stays text in all output", "[D10][cpu]") {
   const std::string name = GENERATE("\x1b[2J\"a\"\nb\\", "\u009b31m\x7f é", "status", "list",
                                     "3/17", "--json", "-", "[a,b]", "{}", "++");
   CAPTURE(name);
@@ -202,7 +235,7 @@ TEST_CASE_METHOD(OneWorker, "Any name works, and stays text in all output", "[D1
              !Contains("\x1b") && !Contains("\u009b") && !Contains("\x7f") && !Contains("\nb\\"));
 }
 
-TEST_CASE_METHOD(OneWorker, "An object may be named like a command without any escaping") {
+TEST_CASE_METHOD(OneWorker, "An object may be named like a command without any escaping", "[cpu]") {
   const std::string name = GENERATE("status", "session", "list");
   publish(name, ones({1}, DType::kInt8, device)).get();
   CHECK(ctl_json(worker, {"object", "inspect", name}).at("object").at("name") == name);

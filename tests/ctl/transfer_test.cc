@@ -14,7 +14,7 @@ constexpr std::int64_t kObjectBytes = 32 << 20;
 struct SlowLink {
   SlowLink() {
     const Cluster cluster = worker.connect();
-    const Tensor x = ones({kObjectBytes}, DType::kUInt8, cluster.devices()[0]);
+    const Tensor x = ones({kObjectBytes}, DType::kUInt8, devices_under_test(cluster)[0]);
     publish("x", x).get();
     save(source / "x.npy", x);
   }
@@ -45,7 +45,7 @@ struct SlowLink {
   Proxy proxy{worker.address()};
 };
 
-TEST_CASE_METHOD(SlowLink, "The timeout doesn't cut a copy that makes progress") {
+TEST_CASE_METHOD(SlowLink, "The timeout doesn't cut a copy that makes progress", "[cpu]") {
   const bool get = GENERATE(true, false);
   const Proxy::Direction direction = get ? Proxy::kToClient : Proxy::kToWorker;
   Words words = get ? Words{"object", "get", "x", "-o", file}
@@ -62,7 +62,7 @@ TEST_CASE_METHOD(SlowLink, "The timeout doesn't cut a copy that makes progress")
   CHECK((target.read("x.npy") == source.read("x.npy")));
 }
 
-TEST_CASE_METHOD(SlowLink, "A get that stalls times out, and leaves the old file") {
+TEST_CASE_METHOD(SlowLink, "A get that stalls times out, and leaves the old file", "[heavy]") {
   proxy.stall_after(Proxy::kToClient, kObjectBytes / 2);
   check_exit(run(command({"object", "get", "x", "-o", file, "--timeout", "500ms"})), 3,
              "did not answer within 500ms");
@@ -70,7 +70,7 @@ TEST_CASE_METHOD(SlowLink, "A get that stalls times out, and leaves the old file
   CHECK(files_in_target() == 1);
 }
 
-TEST_CASE_METHOD(SlowLink, "A put that stalls times out, and publishes nothing") {
+TEST_CASE_METHOD(SlowLink, "A put that stalls times out, and publishes nothing", "[cpu]") {
   proxy.stall_after(Proxy::kToWorker, kObjectBytes / 2);
   const Finished put =
       run(command({"object", "put", source / "x.npy", "--name", "y", "--timeout", "1s"}));

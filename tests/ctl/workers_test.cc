@@ -14,9 +14,10 @@ using Catch::StartsWith;
 using Catch::VectorContains;
 
 TEST_CASE("status shows a worker's counters and devices") {
-  WorkerProcess worker({.name = "alpha", .flags = {"--memory-limit", "64MiB"}});
+  WorkerProcess worker(
+      {.name = "alpha", .flags = {on_gpu() ? "--gpu-memory-limit" : "--memory-limit", "64MiB"}});
   const Cluster cluster = worker.connect();
-  const Tensor x = ones({1024, 1024}, DType::kUInt8, cluster.devices()[0]);
+  const Tensor x = ones({1024, 1024}, DType::kUInt8, devices_under_test(cluster)[0]);
   cluster.sync();
 
   const Json document = ctl_json(worker, {"status"});
@@ -28,15 +29,16 @@ TEST_CASE("status shows a worker's counters and devices") {
   CHECK(status.at("incarnation").is_number_unsigned());
   CHECK(status.at("sessions") == 1);
   CHECK(status.at("objects") == 1);
-  CHECK(document.at("devices").at(0).at("used_bytes") == 1 << 20);
-  CHECK(document.at("devices").at(0).at("limit_bytes") == 64 << 20);
+  CHECK(document.at("devices").back().at("used_bytes") == 1 << 20);
+  CHECK(document.at("devices").back().at("limit_bytes") == 64 << 20);
 
   const auto lines = lines_of(ctl_text(worker, {"status"}));
   CHECK_THAT(lines, VectorContains<std::string>("State: serving"));
   CHECK_THAT(lines.back(), StartsWith(x.device().name() + " 1 MiB") && Contains("64 MiB"));
 }
 
-TEST_CASE("Workers and the token come from options in any position, or from the environment") {
+TEST_CASE("Workers and the token come from options in any position, or from the environment",
+          "[cpu]") {
   const WorkerProcess tcp({.name = "a"});
   const WorkerProcess local({.name = "b", .tcp = false});
   const auto names = [](const Words& words, const Words& environment = {}) {
@@ -56,7 +58,7 @@ TEST_CASE("Workers and the token come from options in any position, or from the 
   CHECK(names({"status", "--json", "-w", tcp.address(), "-w", tcp.address()}, environment) == "a");
 }
 
-TEST_CASE("A worker that is down is reported, and the others are still shown") {
+TEST_CASE("A worker that is down is reported, and the others are still shown", "[cpu]") {
   const WorkerProcess up;
   WorkerProcess down({.tcp = false});
   const Cluster cluster = up.connect();
@@ -82,7 +84,7 @@ TEST_CASE("A worker that is down is reported, and the others are still shown") {
   CHECK(objects.out.empty());
 }
 
-TEST_CASE("Frozen workers cost one timeout between them") {
+TEST_CASE("Frozen workers cost one timeout between them", "[cpu]") {
   std::array<WorkerProcess, 4> workers;
   Words words = {"status", "--timeout", "1s"};
   for (WorkerProcess& worker : workers) {
@@ -97,7 +99,7 @@ TEST_CASE("Frozen workers cost one timeout between them") {
   }
 }
 
-TEST_CASE("A missing or wrong token is refused", "[D7]") {
+TEST_CASE("A missing or wrong token is refused", "[D7][cpu]") {
   const WorkerProcess worker;
   const Scratch scratch;
   const std::string wrong = scratch.write("token", "not-the-token-of-this-worker");
@@ -114,7 +116,7 @@ TEST_CASE("A missing or wrong token is refused", "[D7]") {
   CHECK_THAT(finished.out + finished.err, !Contains("not-the-token") && !Contains(kToken));
 }
 
-TEST_CASE("A command about one object or session refuses several workers") {
+TEST_CASE("A command about one object or session refuses several workers", "[cpu]") {
   const TestCluster both(2);
   const Words command =
       GENERATE(Words{"session", "close", "1"}, Words{"object", "list", "--session", "1"},
@@ -125,7 +127,7 @@ TEST_CASE("A command about one object or session refuses several workers") {
   check_exit(ctl(*both.workers[0], words), 2, "one worker, and 2 were given");
 }
 
-TEST_CASE("A wrong command line says what is wrong") {
+TEST_CASE("A wrong command line says what is wrong", "[cpu]") {
   const WorkerProcess worker;
   const auto check = [&](const Words& words, const std::string& reason) {
     const Finished finished = ctl(worker, words);
@@ -156,7 +158,7 @@ TEST_CASE("A session is listed with its job until it is closed") {
   ConnectOptions options = worker.options();
   options.job_name = "train\x1b[2J";
   const Cluster cluster = connect({worker.address()}, options);
-  const Tensor x = ones({1 << 20}, DType::kUInt8, cluster.devices()[0]);
+  const Tensor x = ones({1 << 20}, DType::kUInt8, devices_under_test(cluster)[0]);
   cluster.sync();
 
   const Json session = ctl_json(worker, {"session", "list"}).at("sessions").at(0);

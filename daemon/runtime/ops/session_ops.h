@@ -32,6 +32,9 @@ Activity run_join_group(Op& op);
 Activity run_report_group(Op& op);
 Activity run_collective(Op& op);
 
+// move.cc
+Activity run_move(Op& op);
+
 // storage.cc
 Activity run_publish(Op& op);
 Activity run_lookup(Op& op);

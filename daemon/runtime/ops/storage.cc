@@ -1,5 +1,7 @@
 // The ops whose tensors outlive a session: under a published name, or in a file.
 #include "core/text.h"
+#include "daemon/runtime/ops/file_pieces.h"
+#include "daemon/runtime/ops/launch.h"
 #include "daemon/runtime/ops/session_ops.h"
 #include "daemon/runtime/ops/side_effects.h"
 #include "daemon/runtime/worker.h"
@@ -48,6 +50,28 @@ Status check_names(const Attributes& attributes, std::size_t tensors) {
   const std::size_t names = attributes.names.size();
   if (names == tensors || (names == 0 && tensors == 1)) return {};
   return invalid("it has {} names for {} tensors", names, tensors);
+}
+
+// `devices` has each tensor's.
+void start_saving_from(Op& op, const Attributes& attributes, const Views& tensors,
+                       const std::vector<std::uint32_t>& devices, Completion& saved) {
+  start_on_disk(op, saved, [&op, &attributes, tensors, devices](const Folder& folder) -> Status {
+    OPCHAIN_RETURN_IF_FAILED(check_names(attributes, tensors.size()));
+    std::vector<TensorInfo> infos;
+    for (const TensorView* view : tensors) {
+      infos.push_back(view->info(name_of(attributes, infos.size())));
+    }
+    const auto writer = folder.create(attributes.path, infos);
+    if (!writer.ok()) return writer.status();
+    const Worker& worker = op.session.worker();
+    for (std::size_t n = 0; n < tensors.size(); ++n) {
+      OPCHAIN_RETURN_IF_FAILED(
+          worker.places()[devices[n]].on_host
+              ? write_tensor(**writer, *tensors[n], op)
+              : save_in_pieces(worker.peers(), devices[n], *tensors[n], **writer, op.abandoned));
+    }
+    return (*writer)->commit();
+  });
 }
 
 }  // namespace
@@ -119,7 +143,11 @@ Activity run_load(Op& op) {
   const auto read_data = [&](const Folder& /*folder*/) -> Status {
     for (std::size_t n = 0; n < parts.size(); ++n) {
       std::byte* const out = op.outputs[n]->value.view.data;
-      OPCHAIN_RETURN_IF_FAILED(reader->read(parts[n].first, attributes.index, out, op.abandoned));
+      const std::size_t tensor = parts[n].first;
+      OPCHAIN_RETURN_IF_FAILED(
+          on_host(op) ? reader->read(tensor, attributes.index, out, op.abandoned)
+                      : load_in_pieces(op.session.worker().peers(), *reader, tensor,
+                                       attributes.index, op.device, out, op.abandoned));
     }
     return {};
   };
@@ -129,24 +157,15 @@ Activity run_load(Op& op) {
 }
 
 void start_saving(Op& op, const Attributes& attributes, const Views& tensors, Completion& saved) {
-  start_on_disk(op, saved, [&op, &attributes, tensors](const Folder& folder) -> Status {
-    OPCHAIN_RETURN_IF_FAILED(check_names(attributes, tensors.size()));
-    std::vector<TensorInfo> infos;
-    for (const TensorView* view : tensors) {
-      infos.push_back(view->info(name_of(attributes, infos.size())));
-    }
-    const auto writer = folder.create(attributes.path, infos);
-    if (!writer.ok()) return writer.status();
-    for (const TensorView* view : tensors) {
-      OPCHAIN_RETURN_IF_FAILED(write_tensor(**writer, *view, op));
-    }
-    return (*writer)->commit();
-  });
+  start_saving_from(op, attributes, tensors, std::vector(tensors.size(), op.device), saved);
 }
 
 Activity run_save(Op& op) {
+  std::vector<std::uint32_t> devices;
+  devices.reserve(op.inputs.size());
+  for (const Ref<Object>& input : op.inputs) devices.push_back(input->value.device);
   Completion saved(op);
-  start_saving(op, op.attributes(), views_of(op), saved);
+  start_saving_from(op, op.attributes(), views_of(op), devices, saved);
   co_await saved.wait(Wait::kDisk);
   co_return saved.status();
 }
