@@ -8,6 +8,7 @@ set(OPCHAIN_SANITIZE "" CACHE STRING "A value for -fsanitize=")
 
 include(GNUInstallDirs)
 include(cmake/Toolchain.cmake)
+include(cmake/Cuda.cmake)
 if(OPCHAIN_BUILD_PYTHON)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 endif()

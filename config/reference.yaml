@@ -27,8 +27,15 @@ channel: shm
 # For all tensors. By default, three quarters of the memory of the machine or of its cgroup.
 # memory_limit: 48GiB
 
-# For one session's tensors. By default, and at most, the memory limit.
+# For one session's tensors on each device. By default, and at most, that device's limit.
 # session_quota: 16GiB
+
+# auto takes the GPUs that work, if any, and none takes none. With all, or a list of the driver's
+# numbers, the worker doesn't start without them.
+gpus: auto
+
+# For all tensors on each GPU. By default, 9/10 of its memory.
+# gpu_memory_limit: 40GiB
 
 # Compute threads. By default, one for each CPU that the affinity mask and the cgroup allow.
 # threads: 16

@@ -57,6 +57,14 @@ struct Limits {
   static constexpr std::size_t kMaxEarlyBytes = 256 * kMiB;  // That a rank isn't ready for.
   static constexpr std::size_t kMaxCollectiveRecords = 256;  // For each rank.
 
+  // GPUs.
+  static constexpr std::size_t kMaxLaunchesAhead = 512;   // Enqueued and unfinished, per chain.
+  static constexpr std::size_t kMaxGraphLaunches = 128;   // In one CUDA graph.
+  static constexpr std::size_t kMaxCudaGraphs = 256;      // For each GPU.
+  static constexpr std::size_t kMaxIdleCudaStreams = 64;  // For each GPU.
+  static constexpr std::size_t kMaxSparePinnedBytes = 32 * kMiB;
+  static constexpr std::size_t kIpcWindowBytes = 32 * kMiB;  // For each connection to a peer.
+
   // Bookkeeping.
   static constexpr std::size_t kMaxIdIntervals = 4096;      // Runs of defined ids in a session.
   static constexpr std::size_t kMaxChainFailures = 64;      // Remembered by a worker, per chain.

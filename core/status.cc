@@ -11,8 +11,8 @@ std::string_view to_string(ErrorCode code) {
       {"invalid_argument", "failed", "freed", "unknown", "cancelled", "deadline_exceeded",
        "out_of_memory", "limit_exceeded", "skipped", "not_found", "permission_denied", "io",
        "bad_file", "worker_lost", "worker_restarted", "session_closed", "version_mismatch",
-       "internal"});
-  static_assert(kNames.size() == static_cast<std::size_t>(ErrorCode::kInternal));
+       "internal", "device_lost"});
+  static_assert(kNames.size() == static_cast<std::size_t>(ErrorCode::kDeviceLost));
   return kNames.at(static_cast<std::size_t>(code) - 1);
 }
 

@@ -2,6 +2,7 @@ add_subdirectory(collective)
 add_subdirectory(compiler)
 add_subdirectory(config)
 add_subdirectory(devices/cpu)
+add_subdirectory(devices/cuda)
 add_subdirectory(host)
 add_subdirectory(plugins)
 add_subdirectory(runtime)
@@ -9,7 +10,7 @@ add_subdirectory(server)
 add_subdirectory(transfer)
 
 add_library(opchain_daemon STATIC run.cc)
-target_link_libraries(opchain_daemon PUBLIC opchain_core PRIVATE opchain_config opchain_host
+target_link_libraries(opchain_daemon PUBLIC opchain_core PRIVATE opchain_config opchain_cuda opchain_host
                                             opchain_server spdlog::spdlog)
 
 add_executable(opchaind main.cc)

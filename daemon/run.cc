@@ -6,6 +6,7 @@
 #include "core/system/private_folder.h"
 #include "core/text.h"
 #include "daemon/config/config.h"
+#include "daemon/devices/cuda/cuda_devices.h"
 #include "daemon/host/host.h"
 #include "daemon/server/server.h"
 
@@ -31,6 +32,29 @@ Status open_kernel_cache(Config& config) {
   return {};
 }
 
+// A GPU takes a second and half a gigabyte to open, which a worker spends at once only if asked to.
+Status add_gpus(Config& config, std::vector<std::unique_ptr<Device>>& devices) {
+  config.cuda = "not used: the gpus setting is none";
+  if (config.gpus.kind == GpuChoice::Kind::kNone) return {};
+  const bool required = config.gpus.kind == GpuChoice::Kind::kRequired;
+  Result<CudaDevices> found =
+      find_cuda_devices(config.gpus.ordinals, {config.threads, config.kernel_cache});
+  if (!found.ok()) {
+    config.cuda = "not used: " + found.status().message();
+    return required ? failure(found.status().code(), "gpus: {}", found.status().message())
+                    : Status();
+  }
+  config.cuda = found->description;
+  for (std::unique_ptr<Device>& gpu : found->devices) {
+    if (const Status opened = required ? gpu->open() : Status(); !opened.ok()) {
+      return failure(opened.code(), "gpus: {}: {}", gpu->name(), opened.message());
+    }
+    spdlog::info("{} is {}", gpu->name(), gpu->description());
+    devices.push_back(std::move(gpu));
+  }
+  return {};
+}
+
 }  // namespace
 
 int run(int argc, const char* const* argv,
@@ -53,6 +77,7 @@ int run(int argc, const char* const* argv,
   if (const Status status = open_kernel_cache(config); !status.ok()) return give_up(status);
   std::vector<std::unique_ptr<Device>> devices;
   devices.push_back(make_device({config.threads, config.kernel_cache}));
+  if (const Status status = add_gpus(config, devices); !status.ok()) return give_up(status);
   const Result<std::unique_ptr<Server>> server = Server::start(config, std::move(devices));
   if (!server.ok()) return give_up(server.status());
   spdlog::info("version {}, threads {}, memory limit {}", OPCHAIN_VERSION, config.threads,

@@ -1,6 +1,8 @@
 // opchainctl status
 #include <absl/strings/str_join.h>
 
+#include <algorithm>
+
 #include "client/ctl/commands.h"
 #include "client/ctl/workers.h"
 
@@ -8,6 +10,9 @@ namespace opchain::ctl {
 namespace {
 
 std::string state_of(const Result<v1::WorkerStatus>& response) {
+  if (response.ok() && std::ranges::any_of(response->devices(), &v1::DeviceStatus::has_error)) {
+    return "degraded";
+  }
   if (response.ok()) return response->serving() ? "serving" : "stopping";
   return response.status().code() == ErrorCode::kPermissionDenied ? "denied" : "unreachable";
 }
@@ -31,6 +36,7 @@ Record describe(const v1::WorkerStatus& worker) {
       {"listeners", "Listeners", {listeners, absl::StrJoin(worker.listeners(), ", ")}, kInDetails},
       {"data_dir", "Data dir", text_value(worker.data_dir()), kInDetails},
       {"kernel_cache", "Kernel cache", text_value(worker.kernel_cache()), kInDetails},
+      {"cuda", "CUDA", text_value(worker.cuda()), kInDetails},
       {"sessions", "Sessions", count_value(worker.sessions())},
       {"objects", "Objects", count_value(worker.objects())},
       {"published", "Published", count_value(worker.published())},
@@ -67,7 +73,11 @@ Record describe(Field address, const v1::DeviceStatus& device) {
       {"kernel_hits", "Kernel hits", count_value(device.kernel_hits())},
       {"kernel_loads", "Loads", count_value(device.kernel_loads())},
       {"kernel_compiles", "Compiles", count_value(device.kernel_compiles())},
-      {"description", "Description", text_value(device.info().description())},
+      {"graph_replays", "", count_value(device.graph_replays()), Shown::kInJson},
+      {"ipc_bytes", "", count_value(device.ipc_bytes()), Shown::kInJson},
+      {"error", "", text_value(device.error().message()), Shown::kInJson},
+      {"description", "Description",
+       text_value(device.has_error() ? device.error().message() : device.info().description())},
   };
 }
 

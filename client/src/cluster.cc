@@ -8,10 +8,13 @@ namespace {
 
 using detail::Access;
 
-std::vector<Device> devices_of(const std::vector<std::shared_ptr<detail::Link>>& links) {
+// Those whose name starts with `prefix`.
+std::vector<Device> devices_of(const std::vector<std::shared_ptr<detail::Link>>& links,
+                               std::string_view prefix) {
   std::vector<Device> devices;
   for (const auto& link : links) {
     for (int index = 0; index < link->session().devices_size() && link->ended().ok(); ++index) {
+      if (!link->session().devices(index).name().starts_with(prefix)) continue;
       devices.push_back(Access::device(link, static_cast<std::uint32_t>(index)));
     }
   }
@@ -20,16 +23,18 @@ std::vector<Device> devices_of(const std::vector<std::shared_ptr<detail::Link>>&
 
 }  // namespace
 
-std::vector<Device> Cluster::devices() const { return devices_of(state_->links()); }
+std::vector<Device> Cluster::devices() const { return devices_of(state_->links(), "cpu:"); }
+
+std::vector<Device> Cluster::gpus() const { return devices_of(state_->links(), "cuda:"); }
 
 std::vector<Device> Cluster::add(const std::string& address) const {
-  return devices_of(state_->add(state_->routes_to({address})));
+  return devices_of(state_->add(state_->routes_to({address})), "cpu:");
 }
 
 void Cluster::remove(const std::string& address) const { state_->remove(address); }
 
 Tensor Cluster::lookup(const std::string& name) const {
-  for (const Device& device : devices()) {
+  for (const Device& device : devices_of(state_->links(), "")) {
     Tensor tensor = device.lookup(name);
     try {
       tensor.dtype();

@@ -193,7 +193,7 @@ void ClusterState::drain(const std::vector<std::shared_ptr<Link>>& links) const 
   std::vector<Future<void>> barriers;
   barriers.reserve(links.size());
   for (const auto& link : links) barriers.push_back(sync(*link, 0));
-  // A barrier fails only when its worker is lost, which the ledger knows.
+  // A barrier fails only when its worker or a GPU is lost, which the ledger knows.
   for (const Future<void>& barrier : barriers) barrier.wait();
   for (const auto& link : links) link->transfers().wait(0);
   context_->saves.wait(0);

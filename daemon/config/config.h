@@ -22,6 +22,19 @@ struct BulkEndpoints {
   std::string local;
 };
 
+// Which of the node's GPUs the worker owns.
+struct GpuChoice {
+  enum class Kind : std::uint8_t {
+    kAuto,  // All that work, each opened when it is first used.
+    kNone,
+    kRequired,  // The worker doesn't start without them.
+  };
+
+  Kind kind = Kind::kAuto;
+  // The driver's numbers. Empty means all.
+  std::vector<int> ordinals = {};
+};
+
 // Complete and checked: defaults are filled in, and the token has been read.
 struct Config {
   std::vector<Address> listen;
@@ -37,8 +50,14 @@ struct Config {
   std::string name;
 
   std::size_t memory_limit_bytes = 0;
+  // On each device. 0 is all of its limit.
   std::size_t session_quota_bytes = 0;
   std::size_t threads = 0;
+  GpuChoice gpus;
+  // For each GPU. 0 is most of what it has.
+  std::size_t gpu_memory_limit_bytes = 0;
+  // Not a setting: the GPU driver that is in use, or why none is.
+  std::string cuda;
   // If empty, the worker reads and writes no files for clients.
   std::filesystem::path data_dir;
 

@@ -76,9 +76,6 @@ void fill_in_defaults(LoadedConfig& loaded) {
   if (config.listen.empty()) config.listen = {default_address()};
   if (config.threads == 0) config.threads = available_cpus();
   if (config.memory_limit_bytes == 0) config.memory_limit_bytes = default_memory_limit_bytes();
-  if (config.session_quota_bytes == 0 || config.session_quota_bytes > config.memory_limit_bytes) {
-    config.session_quota_bytes = config.memory_limit_bytes;
-  }
 }
 
 // What depends on the machine is checked only for the values in force.

@@ -3,6 +3,8 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
 
 #include <algorithm>
 #include <array>
@@ -42,6 +44,11 @@ struct Size : Kind {
     return bytes;
   }
   static std::string show(std::size_t bytes) { return format_bytes(bytes); }
+};
+
+// 0 stands for a default that depends on the device.
+struct SizeIfSet : Size {
+  static std::string show(std::size_t bytes) { return bytes == 0 ? "" : format_bytes(bytes); }
 };
 
 struct Duration : Kind {
@@ -110,6 +117,35 @@ struct Choice : Kind {
 };
 
 constexpr std::array kFusionModes = {"off", "hot", "always"};
+
+struct Gpus {
+  static constexpr Form kForm = Form::kList;
+  static constexpr std::string_view kPlaceholder = "WHICH";
+
+  static Result<GpuChoice> parse(const Assignment& given) {
+    const std::string all = absl::AsciiStrToLower(absl::StrJoin(given.values, ","));
+    if (all == "auto") return GpuChoice{};
+    if (all == "none" || all.empty()) return GpuChoice{GpuChoice::Kind::kNone};
+    GpuChoice choice{GpuChoice::Kind::kRequired};
+    if (all == "all") return choice;
+    for (absl::string_view word : absl::StrSplit(all, ',')) {
+      word = absl::StripAsciiWhitespace(word);
+      int ordinal = 0;
+      if (!absl::SimpleAtoi(absl::StripPrefix(word, "cuda:"), &ordinal) || ordinal < 0) {
+        return invalid("{} is not a GPU's number; give some of those, or auto, all or none",
+                       quote(std::string(word)));
+      }
+      if (std::ranges::count(choice.ordinals, ordinal) > 0)
+        return invalid("{} is given twice", ordinal);
+      choice.ordinals.push_back(ordinal);
+    }
+    return choice;
+  }
+  static std::string show(const GpuChoice& choice) {
+    if (!choice.ordinals.empty()) return "[" + absl::StrJoin(choice.ordinals, ", ") + "]";
+    return std::array{"auto", "none", "all"}.at(static_cast<std::size_t>(choice.kind));
+  }
+};
 
 // An empty one unsets what a weaker source gave.
 struct Path : Kind {
@@ -228,9 +264,13 @@ std::span<const Setting> settings() {
           "The best way for large tensors: shm, tcp, or grpc for no bulk port (default: shm)"),
       row("name", &Config::name, Name{}, "This worker in errors and logs (default: its address)"),
       row("memory_limit", &Config::memory_limit_bytes, Size{},
-          "For all tensors, such as 2GiB (default: 3/4 of the available memory)"),
-      row("session_quota", &Config::session_quota_bytes, Size{},
-          "For one session's tensors (default: the memory limit)"),
+          "For all tensors on the CPU, such as 2GiB (default: 3/4 of the available memory)"),
+      row("session_quota", &Config::session_quota_bytes, SizeIfSet{},
+          "For one session's tensors on each device (default: the device's limit)"),
+      row("gpus", &Config::gpus, Gpus{},
+          "auto, none, or those that it must have: all, or numbers such as 0,1 (default: auto)"),
+      row("gpu_memory_limit", &Config::gpu_memory_limit_bytes, SizeIfSet{},
+          "For all tensors on each GPU (default: 9/10 of its memory)"),
       row("threads", &Config::threads, Count{{}, 4096},
           "Compute threads (default: one per available CPU)"),
       row("data_dir", &Config::data_dir, Path{},

@@ -1,6 +1,7 @@
 // What the runtime needs of a device: memory, and streams that run ops asynchronously.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <functional>
@@ -57,7 +58,27 @@ struct Task {
   // It gets the stream's native handle, which is null on a CPU.
   std::function<Status(void* stream)> run;
   const std::atomic<bool>& abandoned;
+  std::span<const TensorView* const> reads = {};
+  std::span<const TensorView* const> writes = {};
 };
+
+// Brings at most Limits::kMaxInlineFetchBytes to the host, as copy_elements() does.
+struct Read {
+  const TensorView& source;
+  std::int64_t first;
+  std::int64_t count;
+  std::byte* host;
+  const std::atomic<bool>& abandoned;
+};
+
+// The other way. The bytes have been taken when enqueue() returns.
+struct Write {
+  std::span<const std::byte> host;
+  std::byte* destination;
+  const std::atomic<bool>& abandoned;
+};
+
+enum class Access : bool { kRead, kWrite };
 
 // Marks the end of an op that outlasts Stream::enqueue().
 class Event {
@@ -71,6 +92,10 @@ class Event {
 
 // A chain's lane on a device. One thread uses it, and enqueues an op only when the one before has
 // ended. Different streams run concurrently and share the device fairly.
+//
+// An op has ended once it is known to succeed, which on a GPU is usually before it has run. The
+// device then orders whatever any of its streams later does with the same buffers, even after their
+// release and reuse. Everything else must wait for Device::settle().
 class Stream {
  public:
   virtual ~Stream() = default;
@@ -80,11 +105,43 @@ class Stream {
   virtual std::optional<Status> enqueue(const Call& call, Event& done) = 0;
   virtual std::optional<Status> enqueue(const Fused& run, Event& done) = 0;
   virtual std::optional<Status> enqueue(const Task& task, Event& done) = 0;
+  virtual std::optional<Status> read(const Read& read, Event& /*done*/) {
+    copy_elements(read.source, read.first, read.count, read.host);
+    return Status();
+  }
+  virtual std::optional<Status> write(const Write& write, Event& /*done*/) {
+    std::ranges::copy(write.host, write.destination);
+    return Status();
+  }
+
+  // What is enqueued between these two is likely to come again, and needn't begin before the
+  // second.
+  virtual void begin_sequence() {}
+  virtual void end_sequence() {}
+
+  // Whether all ops that have ended have also run.
+  virtual bool drained() { return true; }
+  // Waits for those that have ended so far. It may be called at any time, and outlast the stream.
+  virtual std::optional<Status> drain(const std::atomic<bool>& /*abandoned*/, Event& /*done*/) {
+    return Status();
+  }
 };
 
-// A stream of copies between a device's memory and its pinned host memory, beside the streams of
-// its ops. One thread uses it, and no call blocks. Copies end in the order that they were enqueued,
-// and all that one refers to stays valid until `done` is signalled.
+// Limits::kIpcWindowBytes of a device's memory that other processes of the host can map, and that
+// last until all have let go. Any thread may destroy it, when no copy uses it and before its
+// Copier.
+class Window {
+ public:
+  virtual ~Window() = default;
+
+  virtual std::byte* data() const = 0;
+  // A new descriptor for Copier::map_window(), which the caller closes, or -1.
+  virtual int share() const = 0;
+};
+
+// Copies to and from a device's memory, beside the streams of its ops. One thread uses it, and no
+// call waits for the device. Copies of one kind end in the order that they were enqueued, and all
+// that one refers to stays valid until `done` is signalled. Its buffers have settled.
 class Copier {
  public:
   virtual ~Copier() = default;
@@ -96,6 +153,20 @@ class Copier {
                        std::byte* pinned, Event& done) = 0;
   virtual void to_device(std::span<const std::byte> pinned, std::byte* destination,
                          Event& done) = 0;
+
+  // The same in every process of the host. If it is empty, none of the calls below works.
+  virtual std::string identity() const { return {}; }
+  // As copy_elements(), to the memory of `target`, which may be this. A window counts as its own.
+  virtual void across(const TensorView& /*source*/, std::int64_t /*first*/, std::int64_t /*count*/,
+                      Copier& /*target*/, std::byte* /*destination*/, Event& done) {
+    done.signal(invalid("these devices can't copy to each other"));
+  }
+  // Null if there is none to be had. Otherwise it mustn't be shared until `cleared` has succeeded.
+  virtual std::unique_ptr<Window> make_window(Event& /*cleared*/) { return nullptr; }
+  // Whether the windows of the device with that identity can be read from here.
+  virtual bool reaches(const std::string& /*identity*/) { return false; }
+  // Null if the system refuses.
+  virtual std::unique_ptr<Window> map_window(int /*descriptor*/) { return nullptr; }
 };
 
 // Where another process of the host finds a buffer.
@@ -105,13 +176,18 @@ struct SharedRegion {
   std::size_t offset = 0;  // A multiple of the page size, for the start of a buffer.
 };
 
-// One session's memory on a device, used by one thread. Its pages never pass to another heap.
+// One session's memory on a device, used by one thread. Pages that another process could map never
+// pass to another heap.
 class Heap {
  public:
   virtual ~Heap() = default;
 
   // Uninitialised, and aligned to 64 bytes. Null only if the system refuses; 0 bytes is allowed.
   virtual std::byte* allocate(std::size_t bytes) = 0;
+  // The same, but nothing other than `user`, which may be null, is still at work in it.
+  virtual std::byte* allocate_for(const Stream* /*user*/, std::size_t bytes) {
+    return allocate(bytes);
+  }
   // `bytes` is what was asked for. The heap may keep the memory for reuse.
   virtual void release(std::byte* data, std::size_t bytes) = 0;
 
@@ -136,6 +212,7 @@ struct KernelCounts {
   std::uint64_t hits = 0;   // Found in memory.
   std::uint64_t loads = 0;  // Found on disk.
   std::uint64_t compiles = 0;
+  std::uint64_t graph_replays = 0;
 };
 
 struct DeviceOptions {
@@ -152,6 +229,22 @@ class Device {
   virtual std::string name() const = 0;
   virtual std::string description() const = 0;
   virtual KernelCounts kernel_counts() const = 0;
+  // The size of its own memory, which the host can't address. 0 if it uses the host's.
+  virtual std::size_t own_memory_bytes() const { return 0; }
+
+  // A device with its own memory gives none until this has succeeded. It may block for a second,
+  // and does nothing the second time.
+  virtual Status open() { return {}; }
+  // `listener` is called at most once, from any thread, when the device has failed for good. All
+  // its work then ends with that status. It must not call the device.
+  virtual void watch(const std::function<void(Status)>& /*listener*/) {}
+
+  // As an op does, from any thread: waits until no op that has ended still stands in the way of
+  // that access to the buffer that `data` lies in.
+  virtual std::optional<Status> settle(const std::byte* /*data*/, Access /*access*/,
+                                       const std::atomic<bool>& /*abandoned*/, Event& /*done*/) {
+    return Status();
+  }
 
   // A shareable heap may put large buffers where other processes of the host can map them.
   virtual std::unique_ptr<Heap> make_heap(Sharing sharing) = 0;

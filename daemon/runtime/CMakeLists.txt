@@ -12,13 +12,18 @@ add_library(
   id_set.cc
   memory.cc
   memory_queue.cc
+  mirror.cc
   object_table.cc
   op.cc
+  ops/collective.cc
   ops/composite.cc
   ops/compute.cc
   ops/exchange.cc
+  ops/file_pieces.cc
   ops/fusion.cc
   ops/groups.cc
+  ops/move.cc
+  ops/launch.cc
   ops/placement.cc
   ops/session_ops.cc
   ops/storage.cc

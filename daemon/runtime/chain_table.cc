@@ -99,6 +99,11 @@ bool ChainTable::close(Id id) {
 
 void ChainTable::destroy_if_done(Chain& chain) {
   if (chain.tail != 0 || !chain.idle()) return;
+  while (!leftovers_.empty() && leftovers_.front().stream->drained()) leftovers_.pop_front();
+  for (std::unique_ptr<Stream>& stream : chain.streams) {
+    if (stream != nullptr && !stream->drained())
+      leftovers_.push_back({chain.scope, std::move(stream)});
+  }
   chains_.erase_and_dispose(chains_.iterator_to(chain), std::default_delete<Chain>());
 }
 

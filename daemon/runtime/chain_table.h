@@ -2,6 +2,7 @@
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
+#include <deque>
 
 #include "daemon/runtime/chain.h"
 #include "daemon/runtime/object_table.h"
@@ -10,6 +11,12 @@ namespace opchain::daemon {
 
 class ChainTable {
  public:
+  // A stream that outlives its chain, until all that it was given has run.
+  struct Leftover {
+    std::uint64_t scope;
+    std::unique_ptr<Stream> stream;
+  };
+  using Leftovers = std::deque<Leftover>;
   using List = boost::intrusive::list<Chain>;
 
   ChainTable(Loop& loop, ObjectTable& objects) : loop_(loop), objects_(objects) {}
@@ -37,6 +44,8 @@ class ChainTable {
   // Fails those that were made before `time`.
   void expire_fragments(Time time);
 
+  Leftovers& leftovers() { return leftovers_; }
+
  private:
   Chain& create(const OpRequest& request, Time now);
   void set_tail(Chain& chain, Id id);
@@ -52,6 +61,7 @@ class ChainTable {
   Chain* latest_ = nullptr;
   // By Chain::awaited.
   absl::flat_hash_map<Id, Chain*> fragments_;
+  Leftovers leftovers_;
 };
 
 }  // namespace opchain::daemon

@@ -29,9 +29,13 @@ Account::~Account() {
   memory_.accounts_.erase(memory_.accounts_.iterator_to(*this));
 }
 
-Ref<Storage> Account::try_allocate(std::size_t bytes) {
+Ref<Storage> Account::try_allocate(std::size_t bytes, const Stream* user) {
   if (!within_quota(bytes) || bytes > memory_.limit_bytes_ - memory_.used_bytes_) return nullptr;
-  std::byte* const data = heap_->allocate(bytes);
+  std::byte* data = heap_->allocate_for(user, bytes);
+  if (data == nullptr && memory_.pooled_bytes_ > 0) {
+    memory_.trim(0, nullptr);
+    data = heap_->allocate_for(user, bytes);
+  }
   if (data == nullptr) return nullptr;
   used_bytes_ += bytes;
   memory_.used_bytes_ += bytes;

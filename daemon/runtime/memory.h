@@ -27,7 +27,7 @@ class Account : public Counted<Account>, public boost::intrusive::list_base_hook
   // Whether `bytes` would fit if everything else were freed.
   bool could_ever_fit(std::size_t bytes) const { return bytes <= quota_bytes_; }
   // Null if the quota, the device's limit or the system has no room.
-  Ref<Storage> try_allocate(std::size_t bytes);
+  Ref<Storage> try_allocate(std::size_t bytes, const Stream* user = nullptr);
   // Why try_allocate() fails: wanted, used and limit.
   Status shortage(std::size_t bytes) const;
   std::size_t quota_bytes() const { return quota_bytes_; }

@@ -47,16 +47,20 @@ bool follows_a_collective(const Op& op) {
 
 }  // namespace
 
-Account& Reservation::account() const { return op_.session.account(op_.device); }
+Account& Reservation::account() const { return op_.session.account(device_); }
 
-Ref<Storage> Reservation::now(Op& op, std::size_t bytes) {
+Ref<Storage> Reservation::now(Op& op, std::size_t bytes, std::uint32_t device) {
   MemoryQueue& queue = op.session.worker().memory_queue();
   if (!queue.waiting_.empty()) queue.serve(op.arrival);
-  return op.session.account(op.device).try_allocate(bytes);
+  // A transfer writes from outside the chain's stream.
+  const auto& streams = op.chain->streams;
+  const bool on_stream = device < streams.size() && !op.type->is_transfer;
+  return op.session.account(device).try_allocate(bytes,
+                                                 on_stream ? streams[device].get() : nullptr);
 }
 
 bool Reservation::await_ready() {
-  storage_ = now(op_, bytes_);
+  storage_ = now(op_, bytes_, device_);
   if (storage_ == nullptr && !account().could_ever_fit(bytes_))
     refusal_ = account().shortage(bytes_);
   return met();

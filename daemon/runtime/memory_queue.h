@@ -10,13 +10,16 @@ namespace opchain::daemon {
 class MemoryQueue;
 class Worker;
 
-// `co_await Reservation(op, bytes)` gives a Result<Ref<Storage>> on the op's device.
+// `co_await Reservation(op, bytes)` gives a Result<Ref<Storage>> on the op's device, or another.
 class Reservation final : public Condition {
  public:
-  Reservation(Op& op, std::size_t bytes) : op_(op), bytes_(bytes) {}
+  Reservation(Op& op, std::size_t bytes) : Reservation(op, bytes, op.device) {}
+  Reservation(Op& op, std::size_t bytes, std::uint32_t device)
+      : op_(op), bytes_(bytes), device_(device) {}
 
   // For those who won't wait. Null if there is no room.
-  static Ref<Storage> now(Op& op, std::size_t bytes);
+  static Ref<Storage> now(Op& op, std::size_t bytes) { return now(op, bytes, op.device); }
+  static Ref<Storage> now(Op& op, std::size_t bytes, std::uint32_t device);
 
   bool met() const override { return storage_ != nullptr || !refusal_.ok() || op_.stopped(); }
   bool await_ready();
@@ -30,6 +33,7 @@ class Reservation final : public Condition {
 
   Op& op_;
   std::size_t bytes_;
+  std::uint32_t device_;
   std::uint64_t since_ = 0;
   Ref<Storage> storage_;
   Status refusal_;

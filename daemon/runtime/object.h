@@ -11,6 +11,9 @@
 
 namespace opchain::daemon {
 
+// Every worker's first device is its CPU.
+inline constexpr std::uint32_t kHostDevice = 0;
+
 // A tensor and a hold on its storage. Nothing writes to storage that has two holders.
 struct HeldTensor {
   TensorView view;

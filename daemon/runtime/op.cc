@@ -57,13 +57,16 @@ Status blame(const Op& op, const Status& cause, const Culprit& culprit) {
   Worker& worker = op.session.worker();
   const bool timed_out =
       op.stopped() && cause.code() == ErrorCode::kDeadlineExceeded && op.chain->scope != 0;
+  // All that the loss of a device fails is one failure, too.
+  const std::uint64_t id =
+      cause.code() == ErrorCode::kDeviceLost ? worker.incarnation() | 1 : worker.next_failure_id();
   const std::string& at_fault = cause.details().worker;
   return Status(ErrorDetails{
       .code = cause.code(),
       .message = fmt::format("{} on worker {}: {}", culprit.call, worker.name(), cause.message()),
       .op = std::string(culprit.name),
       .worker = at_fault.empty() ? worker.name() : at_fault,
-      .id = timed_out ? deadline_failure_id(op.chain->scope) : worker.next_failure_id(),
+      .id = timed_out ? deadline_failure_id(op.chain->scope) : id,
       .cause = cause.details().cause,
       .origin = cause.details().origin != 0 ? cause.details().origin : culprit.origin,
   });

@@ -27,6 +27,12 @@ class Peers {
   // `changed` is called when spec() or outcome() has been set.
   virtual std::unique_ptr<Download> download(const Peer& peer, std::function<void()> changed) = 0;
 
+  // Between two devices of this worker, of any size, as Stream::enqueue() does for an op. The
+  // destination is dense. Either may still have ops at work in it. Their holder waits for `done`.
+  // Any thread may call it, and host memory needs no storage.
+  virtual void copy(const HeldTensor& source, const HeldTensor& destination,
+                    const std::atomic<bool>& abandoned, Event& done) = 0;
+
  protected:
   ~Peers() = default;
 };

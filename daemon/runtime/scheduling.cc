@@ -57,6 +57,12 @@ std::optional<Status> Session::clearance(Op& op) {
     return std::nullopt;
   }
 
+  if (op.device != kHostDevice) {
+    if (std::optional<Status> reached = worker_.reach_device(op); !reached || !reached->ok()) {
+      return reached;
+    }
+  }
+
   // A side effect waits for the chain's transfers, since one of them might yet fail.
   const bool guarded = op.type->has_side_effects || (op.extras != nullptr && op.extras->has_seen);
   if ((guarded && chain.transfers + chain.exchanges > 0) ||

@@ -65,6 +65,8 @@ class Session {
   void end_hold(std::uint64_t since);
   // The Worker::tick() of the oldest such hold or export.
   std::optional<std::uint64_t> oldest_transfer() const;
+  // Streams whose chain has gone before all its ops had run.
+  ChainTable::Leftovers& leftovers() { return chains_.leftovers(); }
   // The op that is running may take long enough to end the turn.
   void note_slow_step() { slow_step_ = true; }
 

@@ -2,12 +2,21 @@
 
 #include "core/system/secrets.h"
 #include "core/text.h"
+#include "daemon/runtime/ops/session_ops.h"
 
 namespace opchain::daemon {
 namespace {
 
 Status not_published(const std::string& name) {
   return failure(ErrorCode::kNotFound, "nothing is published as {}", quote(name));
+}
+
+std::size_t limit_for(const Device& device, const WorkerOptions& options) {
+  const std::size_t own = device.own_memory_bytes();
+  if (own == 0) return options.memory_limit_bytes;
+  // The rest is for the driver, the libraries and ops' scratch memory.
+  return options.gpu_memory_limit_bytes == 0 ? own / 10 * 9
+                                             : std::min(own, options.gpu_memory_limit_bytes);
 }
 
 }  // namespace
@@ -19,15 +28,56 @@ Worker::Worker(Loop& loop, Peers& peers, Groups& groups, WorkerOptions options)
       name_(std::move(options.name)),
       incarnation_(random_number()),
       limits_(options.limits),
-      session_quota_bytes_(std::min(options.session_quota_bytes, options.memory_limit_bytes)),
+      session_quota_bytes_(options.session_quota_bytes),
       fusion_(options.fusion),
       custom_ops_(std::move(options.custom_ops)),
-      data_(std::move(options.data)) {
+      data_(std::move(options.data)),
+      on_device_lost_(std::move(options.on_device_lost)) {
   for (std::unique_ptr<Device>& device : options.devices) {
-    auto memory = std::make_unique<Memory>(loop, limits_, options.memory_limit_bytes,
-                                           [this] { memory_queue_.review(); });
-    places_.push_back({std::move(device), std::move(memory)});
+    Place& place = places_.emplace_back();
+    place.on_host = place.open = device->own_memory_bytes() == 0;
+    place.memory = std::make_unique<Memory>(loop, limits_, limit_for(*device, options),
+                                            [this] { memory_queue_.review(); });
+    device->watch([&loop, &place, self = std::weak_ptr(self_)](const Status& cause) {
+      loop.post([&place, self, cause] {
+        if (const auto worker = self.lock()) (*worker)->lose(place, cause);
+      });
+    });
+    place.device = std::move(device);
   }
+}
+
+void Worker::lose(Place& place, const Status& cause) {
+  place.lost = cause;
+  if (on_device_lost_) on_device_lost_(cause);
+}
+
+bool Worker::has_lost_a_device() const {
+  return std::ranges::any_of(places_, [](const Place& place) { return !place.lost.ok(); });
+}
+
+std::optional<Status> Worker::reach_device(Op& op) {
+  Place& place = places_[op.device];
+  // These two use only the catalogue.
+  if (op.type->run == run_lookup || op.type->run == run_remove) return Status();
+  if (place.open || !place.lost.ok()) return place.lost;
+  op.wait = Wait::kDevice;
+  place.waiters.push_back(op);
+  if (std::exchange(place.opening, true)) return std::nullopt;
+
+  background_.submit([&loop = loop_, &place, self = std::weak_ptr(self_)] {
+    loop.post([&place, self, status = place.device->open()] {
+      if (self.expired()) return;
+      place.opening = false;
+      place.open = status.ok();
+      // The next op tries again, as another process may have been using all of its memory.
+      for (Waiter& waiter : place.waiters) {
+        if (!status.ok()) static_cast<Op&>(waiter).ensure_extras().defect = status;
+      }
+      wake_all(place.waiters);
+    });
+  });
+  return std::nullopt;
 }
 
 Result<Session*> Worker::open_session(SessionOptions options, SessionListener& listener) {
@@ -35,7 +85,9 @@ Result<Session*> Worker::open_session(SessionOptions options, SessionListener& l
     return error(ErrorCode::kLimitExceeded,
                  fmt::format("already has its limit of {} sessions", limits_.max_sessions));
   }
-  options.quota_bytes = std::min(options.quota_bytes, session_quota_bytes_);
+  std::size_t largest = 0;
+  for (const Place& place : places_) largest = std::max(largest, place.memory->limit_bytes());
+  options.quota_bytes = std::min({options.quota_bytes, session_quota_bytes_, largest});
   const std::uint64_t number = ++sessions_opened_;
   auto session = std::make_unique<Session>(*this, number, std::move(options), listener);
   return sessions_.emplace(number, std::move(session)).first->second.get();

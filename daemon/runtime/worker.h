@@ -1,6 +1,7 @@
 // The runtime as a whole: devices, sessions and published objects.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <memory>
 #include <string>
@@ -18,14 +19,17 @@ namespace opchain::daemon {
 struct WorkerOptions {
   std::string name;
   std::vector<std::unique_ptr<Device>> devices;
-  // For each device.
   std::size_t memory_limit_bytes = 0;
+  // For each device with its own memory. 0 is most of that.
+  std::size_t gpu_memory_limit_bytes = 0;
   std::size_t session_quota_bytes = SIZE_MAX;
   // Null if clients get no files.
   std::unique_ptr<Folder> data = nullptr;
   Limits limits = {};
   Fusion fusion = Fusion::kHot;
   CustomOps custom_ops = {};
+  // On the loop.
+  std::function<void(const Status&)> on_device_lost = {};
 };
 
 struct Publication {
@@ -41,6 +45,14 @@ class Worker {
   struct Place {
     std::unique_ptr<Device> device;
     std::unique_ptr<Memory> memory;
+    // Whether the host can address its tensors.
+    bool on_host = true;
+    bool open = true;
+    // Ops that wait for it to open.
+    WaiterList waiters = {};
+    bool opening = false;
+    // Why it is of no use any more.
+    Status lost = {};
   };
   struct Counters {
     std::uint64_t ended_ops = 0;
@@ -70,7 +82,8 @@ class Worker {
   // Different for each run of the worker.
   std::uint64_t incarnation() const { return incarnation_; }
   const Limits& limits() const { return limits_; }
-  const std::vector<Place>& places() const { return places_; }
+  const std::deque<Place>& places() const { return places_; }
+  bool has_lost_a_device() const;
   const CustomOps& custom_ops() const { return custom_ops_; }
   // A failure whose message is "worker NAME " and then `predicate`.
   Status error(ErrorCode code, std::string_view predicate);
@@ -90,10 +103,14 @@ class Worker {
   // A number that grows with each call, to order events by.
   std::uint64_t tick() { return ++ticks_; }
   std::uint64_t next_failure_id() { return (incarnation_ + (2 * tick())) | 1; }
+  // Whether the op's device can be used. If that isn't known yet, the op is woken when it is.
+  std::optional<Status> reach_device(Op& op);
   // Destroys a closed session.
   void forget(const Session& session);
 
  private:
+  void lose(Place& place, const Status& cause);
+
   Loop& loop_;
   Peers& peers_;
   Groups& groups_;
@@ -104,9 +121,12 @@ class Worker {
   const Fusion fusion_;
   const CustomOps custom_ops_;
   const std::unique_ptr<Folder> data_;
+  const std::function<void(const Status&)> on_device_lost_;
+  // Devices report from their own threads, and the report may arrive after the worker has gone.
+  const std::shared_ptr<Worker*> self_ = std::make_shared<Worker*>(this);
 
   MemoryQueue memory_queue_{*this};
-  std::vector<Place> places_;
+  std::deque<Place> places_;
   Catalog catalog_;
   Sessions sessions_;
   std::uint64_t sessions_opened_ = 0;

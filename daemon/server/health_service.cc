@@ -32,7 +32,8 @@ struct WatchCall : StreamingCall<health::HealthCheckRequest, Response>, wire::Ta
 Response state_of(const Frontend& frontend, const std::string& service) {
   Response response;
   if (service.empty() || service == "opchain.v1.Worker" || service == "opchain.v1.Admin") {
-    response.set_status(frontend.serving ? Response::SERVING : Response::NOT_SERVING);
+    const bool is_well = frontend.serving && !frontend.worker.has_lost_a_device();
+    response.set_status(is_well ? Response::SERVING : Response::NOT_SERVING);
   } else {
     response.set_status(Response::SERVICE_UNKNOWN);
   }
@@ -46,12 +47,13 @@ void check(std::unique_ptr<CheckCall> call) {
                     known ? Status() : failure(ErrorCode::kNotFound, "there is no such service"));
 }
 
-// The state changes only once, when the worker begins to shut down.
+// The state changes only once, when the worker loses a device or begins to shut down.
 wire::Detached watch(std::unique_ptr<WatchCall> call) {
   Frontend& frontend = call->frontend;
   const Response before = state_of(frontend, call->request.service());
   co_await call->write(before);
-  if (frontend.serving && call->done.pending()) {
+  const bool unchanged = state_of(frontend, call->request.service()).status() == before.status();
+  if (frontend.serving && unchanged && call->done.pending()) {
     frontend.health_watchers.insert(&call->changed);
     call->changed.begin();
     co_await call->changed;

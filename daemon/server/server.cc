@@ -73,6 +73,10 @@ class GrpcServer final : public Server {
     check_invariant(server_ != nullptr, "a gRPC server without ports starts");
 
     loop_.emplace(std::move(queue));
+    options.on_device_lost = [this](const Status& cause) {
+      spdlog::error("{}; only a restart brings it back", cause.message());
+      tell_health_watchers();
+    };
     on_loop([&] {
       plane_.emplace(*loop_, *reactor_, config_, options.devices);
       worker_.emplace(*loop_, plane_->peers, plane_->fabric, std::move(options));
@@ -159,6 +163,10 @@ class GrpcServer final : public Server {
 
   void stop_serving() {
     frontend_->serving = false;
+    tell_health_watchers();
+  }
+
+  void tell_health_watchers() {
     for (wire::Step* const watcher : std::exchange(frontend_->health_watchers, {})) {
       watcher->complete(true);
     }
@@ -189,7 +197,9 @@ Result<std::unique_ptr<Server>> Server::start(const Config& config,
       .name = printable(config.name.empty() ? to_string(known_as) : config.name),
       .devices = std::move(devices),
       .memory_limit_bytes = config.memory_limit_bytes,
-      .session_quota_bytes = config.session_quota_bytes,
+      .gpu_memory_limit_bytes = config.gpu_memory_limit_bytes,
+      .session_quota_bytes =
+          config.session_quota_bytes == 0 ? SIZE_MAX : config.session_quota_bytes,
       .limits = config.limits,
       .fusion = config.fusion,
   };

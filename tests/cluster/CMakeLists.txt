@@ -10,11 +10,12 @@ target_link_libraries(test_plugin PRIVATE opchain::plugin)
 target_link_libraries(unruly_plugin PRIVATE opchain::plugin)
 
 opchain_test(
-  cluster_test
+  cluster_test ON_EACH_DEVICE
   SOURCES connection_test.cc
           failure_test.cc
           files_test.cc
           function_test.cc
+          gpu_test.cc
           graph_protocol_test.cc
           library_test.cc
           membership_test.cc
@@ -26,10 +27,4 @@ opchain_test(
           scope_test.cc
           tensor_test.cc
   LIBRARIES opchain_test_cluster)
-target_compile_definitions(
-  cluster_test
-  PRIVATE OPCHAIN_CTL="$<TARGET_FILE:opchainctl>" OPCHAIN_DAEMON="$<TARGET_FILE:opchaind>"
-          OPCHAIN_DOOMED_CLIENT="$<TARGET_FILE:doomed_client>"
-          OPCHAIN_EXAMPLE_PLUGIN="$<TARGET_FILE:test_plugin>"
-          OPCHAIN_UNRULY_PLUGIN="$<TARGET_FILE:unruly_plugin>")
 add_dependencies(cluster_test doomed_client opchainctl test_plugin unruly_plugin)

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "tests/cluster/cluster_test.h"
+#include "tests/support/built.h"
 #include "tests/support/proxy.h"
 
 namespace {
@@ -28,7 +29,7 @@ std::vector<Ints> checksums(const oc::Device& device) {
 
 }  // namespace
 
-TEST_CASE("a stalled reader or a long op doesn't hold up other clients", "[R8]") {
+TEST_CASE("a stalled reader or a long op doesn't hold up other clients", "[R8][cpu]") {
   const WorkerProcess worker({.flags = {"--threads=1"}});
   Proxy proxy(worker.address());
   const oc::Cluster hog = oc::connect({proxy.address()}, worker.options());
@@ -49,15 +50,15 @@ TEST_CASE("a stalled reader or a long op doesn't hold up other clients", "[R8]")
           CHECK(oc::sum(mebibytes(4, other.devices()[0])).item<std::uint64_t>() == 4 * kMiB);
         }) < limit);
   CHECK(timed([&] {
-          const Finished status = run({OPCHAIN_CTL, "--worker", worker.address(), "--token-file",
-                                       worker.token_file(), "status"});
+          const Finished status = run({built("bin/opchainctl"), "--worker", worker.address(),
+                                       "--token-file", worker.token_file(), "status"});
           CHECK(status.status == 0);
         }) < limit);
   proxy.stall_after(Proxy::kToClient, INT64_MAX);
   scope.cancel();
 }
 
-TEST_CASE("connections cut at random points change no result", "[R10]") {
+TEST_CASE("connections cut at random points change no result", "[R10][cpu]") {
   const WorkerProcess worker;
   const std::vector<Ints> unbroken = checksums(worker.connect().devices()[0]);
 
@@ -72,7 +73,7 @@ TEST_CASE("connections cut at random points change no result", "[R10]") {
   CHECK(eventually([&] { return worker.usage().objects == 1; }));
 }
 
-TEST_CASE("a connection that dies without a word is replaced within the lease") {
+TEST_CASE("a connection that dies without a word is replaced within the lease", "[cpu]") {
   const WorkerProcess worker;
   Proxy proxy(worker.address());
   const oc::Cluster cluster = oc::connect({proxy.address()}, worker.options(4s));
@@ -82,7 +83,8 @@ TEST_CASE("a connection that dies without a word is replaced within the lease") 
   CHECK(ints(x + 1) == Ints{1, 2});
 }
 
-TEST_CASE("a write that is stuck in a dead connection holds up neither a new one nor the end") {
+TEST_CASE("a write that is stuck in a dead connection holds up neither a new one nor the end",
+          "[cpu]") {
   const WorkerProcess worker;
   Proxy proxy(worker.address());
   const oc::Cluster cluster = oc::connect({proxy.address()}, worker.options(4s));
@@ -100,7 +102,8 @@ TEST_CASE("a write that is stuck in a dead connection holds up neither a new one
   cluster.close();
 }
 
-TEST_CASE("a client that stops reading loses its memory with its lease, and can't delay the exit") {
+TEST_CASE("a client that stops reading loses its memory with its lease, and can't delay the exit",
+          "[cpu]") {
   WorkerProcess worker({.flags = {"--shutdown-grace=0"}});
   Proxy proxy(worker.address());
   const oc::Cluster cluster = oc::connect({proxy.address()}, worker.options(2s));
@@ -111,7 +114,7 @@ TEST_CASE("a client that stops reading loses its memory with its lease, and can'
   CHECK(worker.terminate() == 0);
 }
 
-TEST_CASE("SIGTERM ends a worker within its grace, and resolves every future", "[R11]") {
+TEST_CASE("SIGTERM ends a worker within its grace, and resolves every future", "[R11][cpu]") {
   WorkerProcess worker({.flags = {"--shutdown-grace=2s"}});
   const oc::Cluster idle = worker.connect();
   const oc::Cluster busy = worker.connect();
@@ -134,7 +137,8 @@ TEST_CASE("SIGTERM ends a worker within its grace, and resolves every future", "
   worker.restart();
 }
 
-TEST_CASE("work that fits in the grace period finishes, and the worker doesn't wait out the rest") {
+TEST_CASE("work that fits in the grace period finishes, and the worker doesn't wait out the rest",
+          "[cpu]") {
   WorkerProcess worker({.flags = {"--shutdown-grace=10m"}});
   const oc::Cluster cluster = worker.connect();
   const oc::Tensor slow = slow_op(cluster.devices()[0], 500ms);

@@ -87,7 +87,7 @@ TEST_CASE("one unseen failure among many seen ones still holds back a side effec
   CHECK_NOTHROW(oc::publish("x", good).get());
 }
 
-TEST_CASE("a killed worker fails its futures and leaves the others usable", "[R2]") {
+TEST_CASE("a killed worker fails its futures and leaves the others usable", "[R2][cpu]") {
   const TestCluster test(2, {}, 1s);
   const oc::Device &doomed = test.devices[0], &other = test.devices[1];
   const oc::Tensor slow = slow_op(doomed, 600s);
@@ -110,12 +110,12 @@ TEST_CASE("a killed worker fails its futures and leaves the others usable", "[R2
   CHECK(transfer.worker() == doomed.address());
 
   CHECK_FALSE(doomed.alive());
-  CHECK(test.cluster.devices() == std::vector{other});
+  CHECK(devices_under_test(test.cluster) == std::vector{other});
   CHECK(ints(oc::arange(2, other)) == Ints{0, 1});
   CHECK_NOTHROW(test.cluster.sync());
 }
 
-TEST_CASE("a stopped worker is lost after the lease, to its client and to its peers") {
+TEST_CASE("a stopped worker is lost after the lease, to its client and to its peers", "[cpu]") {
   const TestCluster test(2, {.yaml = "limits: {peer_timeout: 2s}"}, 1s);
   const oc::Tensor moved = slow_op(test.devices[0], 600s).to_device(test.devices[1]);
   REQUIRE(eventually([&] { return test.workers[0]->usage().queued_ops == 3; }));
@@ -127,7 +127,7 @@ TEST_CASE("a stopped worker is lost after the lease, to its client and to its pe
   CHECK_THAT(error.what(), Contains("w1") && Contains("1000 ms"));
 }
 
-TEST_CASE("a restarted worker says so, can be rejoined, and never revives an old id", "[R3]") {
+TEST_CASE("a restarted worker says so, can be rejoined, and never revives an old id", "[R3][cpu]") {
   const bool noticed_the_loss = GENERATE(false, true);
   const TestCluster test(2, {.tcp = GENERATE(true, false)}, noticed_the_loss ? 1s : 60s);
   WorkerProcess& worker = *test.workers[0];

@@ -41,7 +41,7 @@ struct Raw {
   std::uint64_t function = 0;
 };
 
-TEST_CASE("a graph is defined and called through the bare protocol") {
+TEST_CASE("a graph is defined and called through the bare protocol", "[cpu]") {
   Raw raw;
   REQUIRE(raw.define(kLoop).ok());
   CHECK(raw.session.result.specs(0).shape(0) == 3);
@@ -57,7 +57,7 @@ TEST_CASE("a graph is defined and called through the bare protocol") {
   CHECK_THAT(raw.call("inputs: 1").message(), Contains("output of a define"));
 }
 
-TEST_CASE("a malformed graph is refused with a coded error, which its calls share") {
+TEST_CASE("a malformed graph is refused with a coded error, which its calls share", "[cpu]") {
   Raw raw;
   const std::string body = "bodies { " + kParameter + "results: 1 } ";
   const std::vector<std::pair<std::string, std::string>> cases = {
@@ -88,7 +88,7 @@ TEST_CASE("a malformed graph is refused with a coded error, which its calls shar
         ErrorCode::kInvalidArgument);
 }
 
-TEST_CASE("an argument that was skipped fails all that depends on it") {
+TEST_CASE("an argument that was skipped fails all that depends on it", "[cpu]") {
   Raw raw;
   REQUIRE(raw.define(kParameter +
                      "nodes { name: 'flip' inputs: 1 } nodes { name: 'sort' inputs: 2 } "
@@ -103,7 +103,7 @@ TEST_CASE("an argument that was skipped fails all that depends on it") {
   CHECK(code_of(raw.session.fetch(raw.id).status()) == ErrorCode::kSkipped);
 }
 
-TEST_CASE("graphs that are too large or too deep are refused") {
+TEST_CASE("graphs that are too large or too deep are refused", "[cpu]") {
   Raw raw;
   v1::Graph deep;
   v1::Graph* inner = &deep;
@@ -127,7 +127,7 @@ TEST_CASE("graphs that are too large or too deep are refused") {
 }
 
 // Most are refused, and the rest are run.
-TEST_CASE("no random graph hurts the worker") {
+TEST_CASE("no random graph hurts the worker", "[cpu]") {
   Raw raw;
   std::mt19937_64 random(Catch::rngSeed());
   const std::vector<std::string> names = {"add",     "less",   "floor_divide", "sum",

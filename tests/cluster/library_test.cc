@@ -43,14 +43,15 @@ TEST_CASE("compositions rearrange, sort, scan and scatter") {
 TEST_CASE("ops are issued on a tensor whose shape depends on data that isn't there yet") {
   const TestCluster test(1);
   const oc::Scope scope;
-  const oc::Tensor never = scope.run([&] { return slow_op(test.devices[0], 1h); });
+  const oc::Tensor never =
+      scope.run([&] { return slow_op(test.cluster.devices()[0], 1h).to_device(test.devices[0]); });
   const oc::Tensor found = oc::nonzero(oc::expand_dims(never))[0];
   const oc::Tensor total = oc::sum(found * 2);
   scope.cancel();
   CHECK(error_of([&] { total.shape(); }).code() == ErrorCode::kCancelled);
 }
 
-TEST_CASE("a slice update of a cache runs in place, within memory for one cache") {
+TEST_CASE("a slice update of a cache runs in place, within memory for one cache", "[heavy]") {
   const TestCluster test(1, {.flags = {"--memory-limit=40MiB"}});
   oc::Tensor cache = oc::zeros({32, kMiB}, DType::kUInt8, test.devices[0]);
   const oc::Tensor row = mebibytes(1, test.devices[0]);
@@ -74,7 +75,8 @@ TEST_CASE("a fused run gives the bits of its ops") {
         oc::reshape(oc::linspace(-9, 9, 701 * 900, DType::kFloat32, d), {701, 900});
     // This holds the chain up, so that all that follows is queued before any of it runs.
     const oc::Scope gate;
-    const oc::Tensor held = gate.run([&] { return slow_op(d, 1h); }) + 1;
+    const oc::Tensor held =
+        gate.run([&] { return slow_op(test.cluster.devices()[0], 1h).to_device(d); }) + 1;
 
     const oc::Tensor row = x[0];
     const oc::Tensor kept = oc::exp(oc::tanh(x * x) - row);

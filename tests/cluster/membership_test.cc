@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "tests/cluster/cluster_test.h"
+#include "tests/support/built.h"
 
 namespace {
 
@@ -13,7 +14,7 @@ bool exists(const std::string& unix_address) {
 
 }  // namespace
 
-TEST_CASE("launched workers compute, and end with their cluster") {
+TEST_CASE("launched workers compute, and end with their cluster", "[cpu]") {
   const bool tcp = GENERATE(false, true);
   const oc::Cluster cluster = oc::launch(2, {.tcp = tcp});
   const oc::Device a = cluster.devices()[0], b = cluster.devices()[1];
@@ -30,9 +31,9 @@ TEST_CASE("launched workers compute, and end with their cluster") {
         ErrorCode::kPermissionDenied);
 }
 
-TEST_CASE("a launched worker ends when its parent is killed, and not before") {
+TEST_CASE("a launched worker ends when its parent is killed, and not before", "[cpu]") {
   const Scratch tmp;
-  Process parent({OPCHAIN_DOOMED_CLIENT}, {"TMPDIR=" + tmp.path().string()});
+  Process parent({built("tests/bin/doomed_client")}, {"TMPDIR=" + tmp.path().string()});
   REQUIRE(eventually([&] { return parent.out().ends_with('\n'); }));
   const std::string address = parent.out().substr(0, parent.out().size() - 1);
   const oc::Cluster visitor = oc::connect({address});
@@ -47,15 +48,15 @@ TEST_CASE("a launched worker ends when its parent is killed, and not before") {
   CHECK(eventually([&] { return !exists(address); }));
 }
 
-TEST_CASE("a launch that fails says why") {
+TEST_CASE("a launch that fails says why", "[cpu]") {
   CHECK_THROWS_WITH(oc::launch(1, {.program = "/no/such/opchaind"}), Contains("/no/such/opchaind"));
   CHECK_THROWS_WITH(oc::launch(2, {.arguments = {"--threads=many"}}), Contains("status 2"));
   CHECK_THROWS_WITH(oc::launch(0), Contains("not 0"));
 }
 
-TEST_CASE("with no settings, a worker and a client meet at an owner-only socket") {
+TEST_CASE("with no settings, a worker and a client meet at an owner-only socket", "[cpu]") {
   const Scratch tmp;
-  Process worker({OPCHAIN_DAEMON}, {"TMPDIR=" + tmp.path().string()});
+  Process worker({built("bin/opchaind")}, {"TMPDIR=" + tmp.path().string()});
   const std::string socket = tmp / ("opchain-" + std::to_string(::geteuid()) + "/worker.sock");
   ::setenv("TMPDIR", tmp.path().c_str(), 1);
   const oc::Cluster cluster = oc::connect({}, {.connect_timeout = kPatience});
@@ -68,7 +69,7 @@ TEST_CASE("with no settings, a worker and a client meet at an owner-only socket"
   CHECK_THROWS_WITH(cluster.devices()[0].load_header("x.npy").get(), Contains("data_dir"));
 }
 
-TEST_CASE("workers can be added and removed") {
+TEST_CASE("workers can be added and removed", "[cpu]") {
   const WorkerProcess first, second;
   const oc::Cluster cluster = first.connect();
   const oc::Device added = cluster.add(second.address()).at(0);
@@ -85,7 +86,7 @@ TEST_CASE("workers can be added and removed") {
   CHECK_NOTHROW(cluster.sync());
 }
 
-TEST_CASE("connecting fails as a whole, naming the worker that isn't there") {
+TEST_CASE("connecting fails as a whole, naming the worker that isn't there", "[cpu]") {
   const WorkerProcess present;
   WorkerProcess absent;
   absent.terminate();
@@ -96,14 +97,14 @@ TEST_CASE("connecting fails as a whole, naming the worker that isn't there") {
   CHECK(eventually([&] { return present.usage().sessions == 0; }));
 }
 
-TEST_CASE("an idle client keeps its session for many leases") {
+TEST_CASE("an idle client keeps its session for many leases", "[cpu]") {
   const TestCluster test(1, {}, 1s);
   const oc::Tensor x = oc::arange(2, test.devices[0]);
   CHECK_FALSE(eventually([&] { return !test.devices[0].alive(); }, 3s));
   CHECK(ints(x) == Ints{0, 1});
 }
 
-TEST_CASE("removing a worker waits for the tensors that are moving off it") {
+TEST_CASE("removing a worker waits for the tensors that are moving off it", "[cpu]") {
   const TestCluster test(2);
   const oc::Tensor moved = mebibytes(64, test.devices[0]).to_device(test.devices[1]);
   test.cluster.remove(test.devices[0].address());

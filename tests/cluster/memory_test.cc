@@ -4,13 +4,14 @@
 #include <thread>
 
 #include "tests/cluster/cluster_test.h"
+#include "tests/support/built.h"
 #include "tests/support/proxy.h"
 
-TEST_CASE("all that a killed client held goes when its lease ends", "[R4]") {
+TEST_CASE("all that a killed client held goes when its lease ends", "[R4][cpu]") {
   const WorkerProcess worker;
   Proxy proxy(worker.address());
   proxy.stall_after(Proxy::kToWorker, 4 * kMiB);
-  Process client({OPCHAIN_DOOMED_CLIENT, proxy.address()},
+  Process client({built("tests/bin/doomed_client"), proxy.address()},
                  {"OPCHAIN_TOKEN_FILE=" + worker.token_file()});
   REQUIRE(eventually(
       [&] { return proxy.stalled(Proxy::kToWorker) && worker.usage().used_bytes > 64 * kMiB; }));
@@ -25,7 +26,7 @@ TEST_CASE("all that a killed client held goes when its lease ends", "[R4]") {
         0);
 }
 
-TEST_CASE("tables and resident memory level off in client and worker", "[R5]") {
+TEST_CASE("tables and resident memory level off in client and worker", "[R5][cpu]") {
   const TestCluster test(1);
   const oc::Device& device = test.devices[0];
   const pid_t worker = test.workers[0]->process().pid();
@@ -66,7 +67,7 @@ TEST_CASE("tables and resident memory level off in client and worker", "[R5]") {
   CHECK(memory_of(worker, "VmRSS") < worker_before + (2 * kMiB));
 }
 
-TEST_CASE("a stream of uploads into slow work is held back within the cap", "[R6]") {
+TEST_CASE("a stream of uploads into slow work is held back within the cap", "[R6][cpu]") {
   const TestCluster test(2, {.flags = {"--memory-limit=256MiB", "--threads=1"}});
   const oc::Device& reducer = test.devices[0];
   // By way of the other worker, the uploads are on a chain that the reduction doesn't hold up.
@@ -93,29 +94,30 @@ TEST_CASE("a stream of uploads into slow work is held back within the cap", "[R6
   }
 }
 
-TEST_CASE("a session can't pass its quota, and others notice nothing", "[R7]") {
+TEST_CASE("a session can't pass its quota, and others notice nothing", "[R7][heavy]") {
   const bool set_by_worker = GENERATE(false, true);
   const WorkerProcess worker({.yaml = set_by_worker ? "session_quota: 64MiB" : ""});
   oc::ConnectOptions options = worker.options();
   options.memory_quota_bytes = (set_by_worker ? 1024 : 64) * kMiB;
   const oc::Cluster limited = oc::connect({worker.address()}, options);
   const oc::Cluster other = worker.connect();
-  const oc::Tensor held = mebibytes(1, limited.devices()[0]);
-  const oc::Tensor others = mebibytes(64, other.devices()[0]);
+  const oc::Tensor held = mebibytes(1, devices_under_test(limited)[0]);
+  const oc::Tensor others = mebibytes(64, devices_under_test(other)[0]);
 
-  const oc::Error error =
-      error_of([&] { oc::max(mebibytes(65, limited.devices()[0])).item<std::uint8_t>(); });
+  const oc::Error error = error_of(
+      [&] { oc::max(mebibytes(65, devices_under_test(limited)[0])).item<std::uint8_t>(); });
   CHECK(error.code() == ErrorCode::kOutOfMemory);
   CHECK_THAT(error.what(), Contains("quota") && Contains("wanted 65 MiB") &&
                                Contains("used 1 MiB") && Contains("limit 64 MiB"));
-  CHECK_THROWS_WITH(oc::asarray(Floats(17 * kMiB), limited.devices()[0])[0].item<float>(),
+  CHECK_THROWS_WITH(oc::asarray(Floats(17 * kMiB), devices_under_test(limited)[0])[0].item<float>(),
                     Contains("wanted 68 MiB"));
   CHECK(others[{0, 0}].item<std::uint8_t>() == 1);
   CHECK_NOTHROW(other.sync());
   CHECK_NOTHROW(limited.sync());
 }
 
-TEST_CASE("an op that can never get its memory fails, and after a free the next runs", "[R13]") {
+TEST_CASE("an op that can never get its memory fails, and after a free the next runs",
+          "[R13][heavy]") {
   const TestCluster test(1, {.flags = {"--memory-limit=64MiB"}, .delayed = GENERATE(false, true)});
   std::vector<oc::Tensor> live;
   while (live.size() < 4) live.push_back(mebibytes(16, test.devices[0]));
@@ -130,20 +132,20 @@ TEST_CASE("an op that can never get its memory fails, and after a free the next 
   CHECK((live[0] + 1)[{0, 0}].item<std::uint8_t>() == 2);
 }
 
-TEST_CASE("an op waits for the memory that earlier work is about to release") {
+TEST_CASE("an op waits for the memory that earlier work is about to release", "[heavy]") {
   const WorkerProcess worker({.flags = {"--memory-limit=64MiB"}});
   const oc::Cluster first = worker.connect();
   const oc::Cluster second = GENERATE(false, true) ? worker.connect() : first;
   oc::Scope().run([&] {
-    const oc::Tensor large = mebibytes(48, first.devices()[0]);
-    slow_op(first.devices()[0], 1s);
+    const oc::Tensor large = mebibytes(48, devices_under_test(first)[0]);
+    slow_op(devices_under_test(first)[0], 1s);
     oc::max(large);
   });
   REQUIRE(eventually([&] { return worker.usage().used_bytes >= 48 * kMiB; }));
-  CHECK(oc::max(mebibytes(48, second.devices()[0])).item<std::uint8_t>() == 1);
+  CHECK(oc::max(mebibytes(48, devices_under_test(second)[0])).item<std::uint8_t>() == 1);
 }
 
-TEST_CASE("two full workers that send to each other fail instead of waiting forever") {
+TEST_CASE("two full workers that send to each other fail instead of waiting forever", "[heavy]") {
   const TestCluster test(2, {.flags = {"--memory-limit=64MiB"}});
   const oc::Device &a = test.devices[0], &b = test.devices[1];
   oc::Tensor on_a = mebibytes(48, a);
@@ -165,7 +167,7 @@ TEST_CASE("two full workers that send to each other fail instead of waiting fore
   CHECK(failures >= 1);
 }
 
-TEST_CASE("freed memory is pooled, and goes back to the system when idle") {
+TEST_CASE("freed memory is pooled, and goes back to the system when idle", "[cpu]") {
   const TestCluster test(1, {.yaml = "limits: {pool_idle: 1s}"});
   WorkerProcess& worker = *test.workers[0];
   oc::Tensor x = mebibytes(128, test.devices[0]);
@@ -177,7 +179,7 @@ TEST_CASE("freed memory is pooled, and goes back to the system when idle") {
   if (!kSanitized) CHECK(memory_of(worker.process().pid(), "VmRSS") < resident - (100 * kMiB));
 }
 
-TEST_CASE("the records of many freed objects go back to the system too") {
+TEST_CASE("the records of many freed objects go back to the system too", "[cpu]") {
   const TestCluster test(1, {.yaml = "limits: {pool_idle: 100ms}"});
   const auto resident = [&] { return memory_of(test.workers[0]->process().pid(), "VmRSS"); };
   const oc::Tensor x = oc::ones({1}, DType::kFloat32, test.devices[0]);
@@ -190,7 +192,7 @@ TEST_CASE("the records of many freed objects go back to the system too") {
   if (!kSanitized) CHECK(eventually([&] { return resident() < peak - (50 * kMiB); }));
 }
 
-TEST_CASE("a chain that is out of credits holds up only its own thread") {
+TEST_CASE("a chain that is out of credits holds up only its own thread", "[cpu]") {
   const TestCluster test(1, {.yaml = "limits: {chain_ops: 16}"});
   const oc::Scope stuck;
   std::atomic<int> issued = 0;
@@ -215,7 +217,7 @@ TEST_CASE("a chain that is out of credits holds up only its own thread") {
   CHECK(ending == ErrorCode::kCancelled);
 }
 
-TEST_CASE("a session that has spent all its credits can still be fetched from") {
+TEST_CASE("a session that has spent all its credits can still be fetched from", "[cpu]") {
   const TestCluster test(2, {.yaml = "limits: {session_bytes: 1MiB}"});
   const oc::Device &a = test.devices[0], &b = test.devices[1];
   const oc::Tensor x = mebibytes(1, a);
@@ -247,7 +249,7 @@ TEST_CASE("a session that has spent all its credits can still be fetched from") 
   CHECK(oc::sum(moved).item<std::uint64_t>() == kMiB);
 }
 
-TEST_CASE("a transfer that waits for credit can't close a cycle of waits for memory") {
+TEST_CASE("a transfer that waits for credit can't close a cycle of waits for memory", "[cpu]") {
   const TestCluster test(2, {.flags = {"--memory-limit=64MiB"}, .yaml = "limits: {chain_ops: 8}"});
   const oc::Device &a = test.devices[0], &b = test.devices[1];
   const oc::Tensor on_a = mebibytes(40, a);

@@ -40,7 +40,8 @@ void send_in_batches(RawSession& session, const Steps& steps, std::uint64_t seed
 
 }  // namespace
 
-TEST_CASE("random programs give the results of an in-order interpreter, in any order of arrival") {
+TEST_CASE("random programs give the results of an in-order interpreter, in any order of arrival",
+          "[heavy]") {
   // Credits would stop a client from sending large uploads so far ahead of their turn.
   const WorkerProcess worker({.yaml = "limits: {chain_bytes: 1GiB, session_bytes: 1GiB}",
                               .delayed = GENERATE(false, true)});

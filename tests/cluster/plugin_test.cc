@@ -1,10 +1,12 @@
 // Custom ops, from a well-behaved plugin and from one that isn't.
 #include "tests/cluster/cluster_test.h"
+#include "tests/support/built.h"
 
 namespace {
 
 WorkerSetup with_plugins(bool delayed = false) {
-  return {.flags = {"--plugins", OPCHAIN_EXAMPLE_PLUGIN, "--plugins", OPCHAIN_UNRULY_PLUGIN},
+  return {.flags = {"--plugins", built("lib/libtest_plugin.so"), "--plugins",
+                    built("lib/libunruly_plugin.so")},
           .delayed = delayed};
 }
 
@@ -12,7 +14,7 @@ oc::Tensor median(const oc::Tensor& x) {
   return oc::custom_op("example.running_median", {x}, {3})[0];
 }
 
-TEST_CASE("a custom op runs on any strides, by itself and in a function") {
+TEST_CASE("a custom op runs on any strides, by itself and in a function", "[cpu]") {
   const TestCluster test(1, with_plugins(GENERATE(false, true)));
   const oc::Tensor x = oc::asarray(Floats{1, 9, 2, 8, 3, 0}, test.devices[0]);
   CHECK(median(x).shape() == oc::Shape{4});
@@ -28,7 +30,7 @@ TEST_CASE("a custom op runs on any strides, by itself and in a function") {
   test.cluster.sync();
 }
 
-TEST_CASE("a worker lists its custom ops, and a call of another says which it has") {
+TEST_CASE("a worker lists its custom ops, and a call of another says which it has", "[cpu]") {
   const TestCluster test(1, with_plugins());
   const oc::CustomOpInfo first = test.devices[0].custom_ops().at(0);
   CHECK(std::tie(first.name, first.inputs, first.outputs) == std::tuple("example.histogram", 3, 2));
@@ -37,7 +39,7 @@ TEST_CASE("a worker lists its custom ops, and a call of another says which it ha
   CHECK_THROWS_WITH(oc::custom_op("example.histogram", {x}), Contains("takes 3 inputs, not 1"));
 }
 
-TEST_CASE("a custom op's own errors fail its outputs alone") {
+TEST_CASE("a custom op's own errors fail its outputs alone", "[cpu]") {
   const TestCluster test(1, with_plugins());
   const oc::Tensor x = oc::asarray(Floats{1, NAN, 2}, test.devices[0]);
   const oc::Error failed = error_of([&] { floats(median(x) + 1); });
@@ -51,7 +53,8 @@ TEST_CASE("a custom op's own errors fail its outputs alone") {
   test.cluster.sync();
 }
 
-TEST_CASE("a shape function's mistakes are errors, and a long custom op can be cancelled") {
+TEST_CASE("a shape function's mistakes are errors, and a long custom op can be cancelled",
+          "[cpu]") {
   const TestCluster test(1, with_plugins());
   const auto run = [&](const char* name) {
     return oc::custom_op(name, {}, {}, test.devices[0])[0];
@@ -67,18 +70,18 @@ TEST_CASE("a shape function's mistakes are errors, and a long custom op can be c
   CHECK(error_of([&] { endless.fetch().get(); }).code() == ErrorCode::kCancelled);
 }
 
-TEST_CASE("a worker refuses to start with an unfit plugin, and says why") {
+TEST_CASE("a worker refuses to start with an unfit plugin, and says why", "[cpu]") {
   const auto [fault, path, message] = GENERATE(table<std::string, std::string, std::string>({
-      {"version", OPCHAIN_UNRULY_PLUGIN, "version 2 of the plugin interface"},
-      {"name", OPCHAIN_UNRULY_PLUGIN, "\"add\" is not a name like"},
-      {"twice", OPCHAIN_UNRULY_PLUGIN, "unruly.negative is defined twice"},
-      {"device", OPCHAIN_UNRULY_PLUGIN, "\"tpu\" device"},
-      {"function", OPCHAIN_UNRULY_PLUGIN, "lacks"},
+      {"version", built("lib/libunruly_plugin.so"), "version 2 of the plugin interface"},
+      {"name", built("lib/libunruly_plugin.so"), "\"add\" is not a name like"},
+      {"twice", built("lib/libunruly_plugin.so"), "unruly.negative is defined twice"},
+      {"device", built("lib/libunruly_plugin.so"), "\"tpu\" device"},
+      {"function", built("lib/libunruly_plugin.so"), "lacks"},
       {"", "/nowhere.so", "No such file"},
   }));
   const Scratch folder;
   const Finished worker =
-      run({OPCHAIN_DAEMON, "--listen", "unix:" + (folder / "w"), "--plugins", path},
+      run({built("bin/opchaind"), "--listen", "unix:" + (folder / "w"), "--plugins", path},
           {"UNRULY=" + fault});
   CHECK(worker.status == 1);
   CHECK_THAT(worker.err, Contains(path) && Contains(message));

@@ -11,7 +11,8 @@ const WorkerSetup kImpatient{.yaml = "limits: {placeholder_timeout: 300ms}"};
 
 }  // namespace
 
-TEST_CASE("an op that breaks the rules for ids is refused, or ends its stream's session", "[R12]") {
+TEST_CASE("an op that breaks the rules for ids is refused, or ends its stream's session",
+          "[R12][cpu]") {
   const WorkerProcess worker;
   for (const std::string& op : {
            kSevens + "outputs: 1",
@@ -37,7 +38,7 @@ TEST_CASE("an op that breaks the rules for ids is refused, or ends its stream's 
   CHECK(worker.becomes_empty());
 }
 
-TEST_CASE("a malformed op fails its outputs and leaves its chain working", "[R12]") {
+TEST_CASE("a malformed op fails its outputs and leaves its chain working", "[R12][cpu]") {
   const WorkerProcess worker;
   RawSession session(worker);
   REQUIRE(session.open().ok());
@@ -85,7 +86,7 @@ TEST_CASE("a malformed op fails its outputs and leaves its chain working", "[R12
         ErrorCode::kInvalidArgument);
 }
 
-TEST_CASE("ids that are never defined are unknown, and those that were are freed", "[R12]") {
+TEST_CASE("ids that are never defined are unknown, and those that were are freed", "[R12][cpu]") {
   const WorkerProcess worker(kImpatient);
   RawSession session(worker);
   REQUIRE(session.open().ok());
@@ -108,7 +109,7 @@ TEST_CASE("ids that are never defined are unknown, and those that were are freed
   CHECK(worker.usage().chains == 0);
 }
 
-TEST_CASE("a short upload fails in time, also if its own chain waits for it", "[R12]") {
+TEST_CASE("a short upload fails in time, also if its own chain waits for it", "[R12][cpu]") {
   const WorkerProcess worker({.yaml = "limits: {placeholder_timeout: 200ms}"});
   RawSession session(worker);
   REQUIRE(session.open().ok());
@@ -120,7 +121,7 @@ TEST_CASE("a short upload fails in time, also if its own chain waits for it", "[
         ErrorCode::kUnknown);
 }
 
-TEST_CASE("an object can be freed while an op waits for its shape") {
+TEST_CASE("an object can be freed while an op waits for its shape", "[cpu]") {
   const WorkerProcess worker;
   RawSession session(worker);
   REQUIRE(session.open().ok());
@@ -131,7 +132,7 @@ TEST_CASE("an object can be freed while an op waits for its shape") {
   CHECK(session.execute("name: 'sync' reply: 1").ok());
 }
 
-TEST_CASE("a batch that is sent again runs once, and a gap ends the session") {
+TEST_CASE("a batch that is sent again runs once, and a gap ends the session", "[cpu]") {
   const WorkerProcess worker;
   RawSession session(worker);
   REQUIRE(session.open().ok());
@@ -151,7 +152,7 @@ TEST_CASE("a batch that is sent again runs once, and a gap ends the session") {
   CHECK_THAT(stream.ending().message(), Contains("expected batch 3, not 4"));
 }
 
-TEST_CASE("a client that ignores its credits or the table limits is refused") {
+TEST_CASE("a client that ignores its credits or the table limits is refused", "[cpu]") {
   const WorkerProcess worker({.yaml = "limits: {chain_ops: 2, max_objects: 6, max_sessions: 1}"});
   RawSession session(worker);
   REQUIRE(session.open().ok());
@@ -168,7 +169,7 @@ TEST_CASE("a client that ignores its credits or the table limits is refused") {
              Contains("at most 6 objects"));
 }
 
-TEST_CASE("a client that never acknowledges its reports loses its session") {
+TEST_CASE("a client that never acknowledges its reports loses its session", "[cpu]") {
   const WorkerProcess worker;
   RawSession session(worker);
   REQUIRE(session.open().ok());
@@ -183,7 +184,7 @@ TEST_CASE("a client that never acknowledges its reports loses its session") {
       eventually([&] { return worker.usage().ended_ops == 5001 && worker.usage().sessions == 0; }));
 }
 
-TEST_CASE("an unsupported protocol version is refused, showing both", "[D8]") {
+TEST_CASE("an unsupported protocol version is refused, showing both", "[D8][cpu]") {
   const WorkerProcess worker;
   const oc::Status status = RawSession(worker).open("protocol_version: 7");
   CHECK(code_of(status) == ErrorCode::kVersionMismatch);
@@ -191,7 +192,7 @@ TEST_CASE("an unsupported protocol version is refused, showing both", "[D8]") {
   CHECK(worker.usage().sessions == 0);
 }
 
-TEST_CASE("TCP calls without the token are refused and logged, without the secret") {
+TEST_CASE("TCP calls without the token are refused and logged, without the secret", "[cpu]") {
   WorkerProcess worker;
   RawSession session(worker);
   REQUIRE(session.open().ok());
@@ -221,7 +222,7 @@ TEST_CASE("TCP calls without the token are refused and logged, without the secre
   CHECK_THAT(worker.process().err(), Contains("refused a call") && !Contains("for-tests"));
 }
 
-TEST_CASE("a ticket fetches one export, once") {
+TEST_CASE("a ticket fetches one export, once", "[cpu]") {
   const WorkerProcess worker;
   RawSession owner(worker), peer(worker, "");
   REQUIRE(owner.open().ok());
@@ -238,7 +239,7 @@ TEST_CASE("a ticket fetches one export, once") {
   CHECK(code_of(peer.fetch(request).status()) == ErrorCode::kPermissionDenied);
 }
 
-TEST_CASE("sessions don't see each other's objects") {
+TEST_CASE("sessions don't see each other's objects", "[cpu]") {
   const WorkerProcess worker(kImpatient);
   RawSession first(worker), second(worker);
   REQUIRE(first.open().ok());
@@ -247,7 +248,7 @@ TEST_CASE("sessions don't see each other's objects") {
   CHECK(code_of(second.fetch(1).status()) == ErrorCode::kUnknown);
 }
 
-TEST_CASE("health is open to all, and turns when the worker shuts down") {
+TEST_CASE("health is open to all, and turns when the worker shuts down", "[cpu]") {
   namespace health = grpc::health::v1;
   WorkerProcess worker;
   const RawSession anyone(worker, "");

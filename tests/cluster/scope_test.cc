@@ -36,7 +36,7 @@ Coroutine count_up(oc::Device device, std::int64_t from, std::promise<std::int64
 
 }  // namespace
 
-TEST_CASE("cancelled ops never run, and what came before survives", "[R9]") {
+TEST_CASE("cancelled ops never run, and what came before survives", "[R9][cpu]") {
   const TestCluster test(2, {.delayed = GENERATE(false, true)});
   const oc::Device& device = test.devices[0];
   const oc::Scope scope;
@@ -67,7 +67,7 @@ TEST_CASE("cancelled ops never run, and what came before survives", "[R9]") {
   CHECK_NOTHROW(oc::publish("after", earlier).get());
 }
 
-TEST_CASE("a deadline ends a scope's ops, transfers and fetches, and no one else's") {
+TEST_CASE("a deadline ends a scope's ops, transfers and fetches, and no one else's", "[cpu]") {
   const TestCluster test(2);
   const oc::Scope background;
   const oc::Tensor others = background.run([&] { return slow_op(test.devices[0], 600s); });
@@ -92,7 +92,7 @@ TEST_CASE("a deadline ends a scope's ops, transfers and fetches, and no one else
   background.cancel();
 }
 
-TEST_CASE("a scope's sync waits for its own ops and reports its own failures") {
+TEST_CASE("a scope's sync waits for its own ops and reports its own failures", "[cpu]") {
   const TestCluster test(1);
   const oc::Device& device = test.devices[0];
   const oc::Scope busy, broken, fine;
@@ -153,7 +153,7 @@ TEST_CASE("coroutines await futures without a thread each") {
   CHECK(eventually([&] { return test.workers[0]->usage().chains == 0; }));
 }
 
-TEST_CASE("a scope's sync waits for its own fetches, and for nobody else's saves") {
+TEST_CASE("a scope's sync waits for its own fetches, and for nobody else's saves", "[cpu]") {
   const TestCluster test(1);
   const Scratch folder;
   const oc::Scope other;
@@ -166,7 +166,7 @@ TEST_CASE("a scope's sync waits for its own fetches, and for nobody else's saves
   other.cancel();
 }
 
-TEST_CASE("a scope's deadline ends its wait for credit that another scope holds") {
+TEST_CASE("a scope's deadline ends its wait for credit that another scope holds", "[cpu]") {
   const TestCluster test(1, {.yaml = "limits: {session_ops: 64}"});
   const oc::Device& d = test.devices[0];
   const oc::Scope hog(1h);

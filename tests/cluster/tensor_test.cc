@@ -140,7 +140,7 @@ TEST_CASE("tensors of any size and layout survive upload, transfer and fetch") {
   CHECK(test.workers[1]->becomes_empty());
 }
 
-TEST_CASE("a tensor of more than 2^32 bytes moves and is fetched whole") {
+TEST_CASE("a tensor of more than 2^32 bytes moves and is fetched whole", "[heavy]") {
   const TestCluster test(2, {.flags = {"--memory-limit=5GiB"}});
   // Sanitizers multiply the memory that this takes.
   const std::int64_t rows = kSanitized ? 257 : 65'537;
@@ -176,7 +176,7 @@ TEST_CASE("bools from outside are 0 or 1") {
         std::vector{true, false});
 }
 
-TEST_CASE("x += y runs in place, within memory for one x") {
+TEST_CASE("x += y runs in place, within memory for one x", "[heavy]") {
   const bool fused = GENERATE(false, true);
   const TestCluster test(
       1, {.flags = {"--memory-limit=12MiB", fused ? "--fusion=hot" : "--fusion=off"}});
@@ -232,13 +232,13 @@ TEST_CASE("a published tensor outlives its session until it is unpublished") {
   const WorkerProcess worker;
   {
     const oc::Cluster publisher = worker.connect();
-    oc::publish("weights", oc::arange(4, publisher.devices()[0]) * 2);
+    oc::publish("weights", oc::arange(4, devices_under_test(publisher)[0]) * 2);
   }
   const oc::Cluster reader = worker.connect();
   oc::Tensor weights = reader.lookup("weights");
   CHECK(weights.shape() == oc::Shape{4});
 
-  reader.devices()[0].unpublish("weights").get();
+  devices_under_test(reader)[0].unpublish("weights").get();
   CHECK(error_of([&] { reader.lookup("weights"); }).code() == ErrorCode::kNotFound);
   // Its pages are the publisher's, even now.
   const std::uint64_t in_place = worker.usage().in_place_ops;

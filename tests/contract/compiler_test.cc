@@ -31,7 +31,7 @@ Numbers evaluate(KernelCache& cache, const std::vector<Array>& inputs,
   return output.numbers();
 }
 
-TEST_CASE("each node of a graph rounds as it would alone, on every vector width") {
+TEST_CASE("each node of a graph rounds as it would alone, on every vector width", "[cpu]") {
   const std::string processor = GENERATE("", "haswell", "x86-64");
   if (processor == "haswell" && !__builtin_cpu_supports("avx2")) return;
   CAPTURE(processor);
@@ -61,7 +61,7 @@ TEST_CASE("each node of a graph rounds as it would alone, on every vector width"
   CHECK(evaluate(cache, {x}, {node("exp", kFloat32, {0}), node("astype", kFloat64, {1})}) == alone);
 }
 
-TEST_CASE("threads that ask for one spec share one kernel") {
+TEST_CASE("threads that ask for one spec share one kernel", "[cpu]") {
   KernelCache cache({});
   std::array<std::shared_ptr<Kernel>, 8> found;
   {
@@ -78,7 +78,7 @@ TEST_CASE("threads that ask for one spec share one kernel") {
   CHECK(found[0] != found[1]);
 }
 
-TEST_CASE("a full cache forgets its stalest kernel, which its holder can still run") {
+TEST_CASE("a full cache forgets its stalest kernel, which its holder can still run", "[cpu]") {
   KernelCache cache({.capacity = 2});
   const auto find = [&](std::string_view op) {
     return cache.find({{{kInt32}}, {node(op, kInt32, {0})}, {}});

@@ -22,7 +22,7 @@ std::size_t resident_bytes(std::byte* data, std::size_t bytes) {
   return 4096 * std::ranges::count_if(pages, [](unsigned char page) { return (page & 1) != 0; });
 }
 
-TEST_CASE("1, 2, 3 and 8 threads give the same bits") {
+TEST_CASE("1, 2, 3 and 8 threads give the same bits", "[cpu]") {
   Random random(1);
   Numbers values(1100 * 1200);
   for (Number& value : values) value = random.between(-999'999, 999'999) / 333'337.0L;
@@ -45,7 +45,7 @@ TEST_CASE("1, 2, 3 and 8 threads give the same bits") {
   }
 }
 
-TEST_CASE("math gives the same bits in the body, in the tail and with any stride") {
+TEST_CASE("math gives the same bits in the body, in the tail and with any stride", "[cpu]") {
   Rig rig(daemon::make_cpu_device({1}));
   Random random(2);
   for (const DType dtype : {kFloat32, kFloat64}) {
@@ -63,7 +63,7 @@ TEST_CASE("math gives the same bits in the body, in the tail and with any stride
   }
 }
 
-TEST_CASE("once compiled, small ops of every kind end inline, on a new stream too") {
+TEST_CASE("once compiled, small ops of every kind end inline, on a new stream too", "[cpu]") {
   Rig rig(daemon::make_cpu_device({1}));
   const Array x = array(kFloat32, {16, 16}, Numbers(256, 1));
   const Array transposed = view("matrix_transpose", x);
@@ -86,7 +86,7 @@ TEST_CASE("once compiled, small ops of every kind end inline, on a new stream to
   CHECK(!ends_inline("add", {&large, &x}, {}));
 }
 
-TEST_CASE("released pages serve other sizes, until they are trimmed") {
+TEST_CASE("released pages serve other sizes, until they are trimmed", "[cpu]") {
   const auto device = daemon::make_cpu_device({1});
   const auto heap = device->make_heap(GENERATE(Sharing::kPrivate, Sharing::kShareable));
   for (const std::size_t size : {2, 3, 5, 8, 12}) heap->note_copied(size * kMiB, 2 * size * kMiB);
@@ -113,7 +113,7 @@ TEST_CASE("released pages serve other sizes, until they are trimmed") {
   CHECK(resident_bytes(larger, 12 * kMiB) == 0);
 }
 
-TEST_CASE("a size that was copied twice is shared, in a file that can't be resized") {
+TEST_CASE("a size that was copied twice is shared, in a file that can't be resized", "[cpu]") {
   const auto device = daemon::make_cpu_device({1});
   const auto heap = device->make_heap(Sharing::kShareable);
   heap->note_copied(kMiB, kMiB);

@@ -60,8 +60,8 @@ TEST_CASE("matmul matches a scalar reference over dtypes, batches and strides") 
   }
 }
 
-TEST_CASE("matmul joins tiles in every direction") {
-  Rig rig(make_device("cpu"));
+TEST_CASE("matmul joins tiles in every direction", "[heavy]") {
+  Rig rig(make_device(device_names()[0]));
   Random random(8);
   for (const DType dtype : {kFloat32, kFloat64, kBFloat16, kInt16}) {
     for (const Dims& size :

@@ -221,7 +221,7 @@ TEST_CASE("pointwise ops match a scalar reference over dtypes, shapes, strides a
 }
 
 TEST_CASE("astype converts between every two dtypes") {
-  Rig rig(make_device("cpu"));
+  Rig rig(make_device(device_names()[0]));
   Random random(2);
   for (const DType from : all_dtypes()) {
     Numbers values(515);

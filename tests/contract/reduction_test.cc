@@ -71,7 +71,7 @@ TEST_CASE("reductions match a scalar reference over dtypes, shapes, strides and 
 }
 
 TEST_CASE("large reductions merge their parts in order") {
-  Rig rig(make_device("cpu"));
+  Rig rig(make_device(device_names()[0]));
   Random random(5);
   for (const Dims& shape : std::vector<Dims>{{3, 190'001}, {260, 2300}, {41, 3, 4400}}) {
     const Array x = random.strided({kFloat32, shape}, [&] { return random.between(-9999, 9999); });
@@ -99,8 +99,8 @@ TEST_CASE("a float32 sum of 2^25 ones is exact") {
   CHECK(rig.run("sum", {&ones}).numbers() == Numbers{1 << 25});
 }
 
-TEST_CASE("positions and counts go past 32 bits") {
-  Rig rig(make_device("cpu"));
+TEST_CASE("positions and counts go past 32 bits", "[heavy]") {
+  Rig rig(make_device(device_names()[0]));
   const Array column = array(kUInt8, {3, 1}, {1, 1, 2});
   const Array x = view("broadcast_to", column, {.shape = {3, std::int64_t{1} << 31}});
   CHECK(rig.run("argmax", {&x}).numbers() == Numbers{0x1p32});

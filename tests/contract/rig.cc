@@ -7,7 +7,10 @@
 
 #include "core/dispatch.h"
 #include "daemon/devices/cpu/cpu_device.h"
+#include "daemon/devices/cuda/cuda_devices.h"
+#include "tests/contract/mirrored_device.h"
 #include "tests/support/delayed_device.h"
+#include "tests/support/device_under_test.h"
 
 namespace opchain::testing {
 namespace {
@@ -30,9 +33,16 @@ Inferred checked_infer(const OpDef& op, const Attributes& attributes,
 
 }  // namespace
 
-std::vector<std::string> device_names() { return {"cpu", "delayed"}; }
+std::vector<std::string> device_names() {
+  if (on_gpu()) return {"cuda"};
+  return {"cpu", "delayed"};
+}
 
 std::unique_ptr<daemon::Device> make_device(const std::string& name) {
+  if (name == "cuda") {
+    return make_mirrored_device(
+        std::move(daemon::find_cuda_devices({0}, {}).value_or_throw().devices[0]));
+  }
   auto cpu = daemon::make_cpu_device({2});
   return name == "cpu" ? std::move(cpu) : make_delayed_device(std::move(cpu), 1);
 }

@@ -33,7 +33,7 @@ TEST_CASE("a pointwise op can write over its input") {
   }
 }
 
-TEST_CASE("endless ops hold up no other stream, and end when abandoned") {
+TEST_CASE("endless ops hold up no other stream, and end when abandoned", "[cpu]") {
   ON_EACH_DEVICE(rig);
   const Array vector = endless({std::int64_t{1} << 50});
   const Array matrix = endless({64, std::int64_t{1} << 44});
@@ -72,7 +72,7 @@ TEST_CASE("concurrent streams get their own results") {
   }
 }
 
-TEST_CASE("a heap's buffers are aligned and disjoint, through reuse and trimming") {
+TEST_CASE("a heap's buffers are aligned and disjoint, through reuse and trimming", "[cpu]") {
   ON_EACH_DEVICE(rig);
   for (const auto sharing : {daemon::Sharing::kPrivate, daemon::Sharing::kShareable}) {
     const auto heap = rig.device->make_heap(sharing);

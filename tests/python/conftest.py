@@ -19,6 +19,12 @@ hypothesis.settings.load_profile("seeded")
 # SciPy reads this when it is imported, and scikit-learn's Array API mode needs it.
 os.environ["SCIPY_ARRAY_API"] = "1"
 
+# See tests/support/device_under_test.h.
+ON_GPU = os.environ.get("TEST_DEVICE") == "cuda"
+os.environ["OPCHAIN_GPUS"] = "0" if ON_GPU else "none"
+if ON_GPU:
+    oc.Cluster.devices = oc.Cluster.gpus
+
 PROGRAMS = Path(oc.__file__).parent / "bin"
 
 
@@ -46,4 +52,4 @@ def worker_status(device):
     """`opchainctl status` for a worker on a Unix socket, with its device's figures merged in."""
     command = [PROGRAMS / "opchainctl", "--json", "--worker", device.address, "status"]
     status = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    return status["devices"][0] | status["workers"][0]
+    return status["devices"][-1] | status["workers"][0]

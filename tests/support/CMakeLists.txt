@@ -6,7 +6,4 @@ set_target_properties(delayed_opchaind PROPERTIES RUNTIME_OUTPUT_DIRECTORY
 # What tests against real workers need.
 add_library(opchain_test_cluster STATIC process.cc proxy.cc worker_process.cc)
 target_link_libraries(opchain_test_cluster PUBLIC opchain_client_objects Catch2::Catch2)
-target_compile_definitions(
-  opchain_test_cluster PRIVATE OPCHAIN_DAEMON="$<TARGET_FILE:opchaind>"
-                               OPCHAIN_DELAYED_DAEMON="$<TARGET_FILE:delayed_opchaind>")
 add_dependencies(opchain_test_cluster opchaind delayed_opchaind)

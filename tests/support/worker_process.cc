@@ -7,6 +7,7 @@
 
 #include "opchain/v1/admin.grpc.pb.h"
 #include "proto/channel.h"
+#include "tests/support/built.h"
 
 namespace opchain::testing {
 namespace {
@@ -41,14 +42,19 @@ void WorkerProcess::restart() {
   std::array<int, 2> ends{};
   REQUIRE(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0);
   socket_ = Descriptor(ends[0]);
-  std::vector<std::string> command = {setup_.delayed ? OPCHAIN_DELAYED_DAEMON : OPCHAIN_DAEMON,
-                                      "--parent-fd=3", "--listen=" + address_,
-                                      "--config=" + files_.write("worker.yaml", setup_.yaml)};
+  std::vector<std::string> command = {
+      setup_.delayed ? built("tests/bin/delayed_opchaind") : built("bin/opchaind"), "--parent-fd=3",
+      "--listen=" + address_, "--config=" + files_.write("worker.yaml", setup_.yaml)};
   command.insert(command.begin(), setup_.launcher.begin(), setup_.launcher.end());
-  command.insert(command.end(), setup_.flags.begin(), setup_.flags.end());
+  for (const std::string& flag : setup_.flags) {
+    // The limit is meant for the device under test.
+    const bool moves = on_gpu() && flag.starts_with("--memory-limit=");
+    command.push_back(moves ? "--gpu-" + flag.substr(2) : flag);
+  }
   std::vector<std::string> settings = {"OPCHAIN_NAME=" + setup_.name, "OPCHAIN_THREADS=2",
                                        "OPCHAIN_TOKEN_FILE=" + token_file(),
                                        "OPCHAIN_DATA_DIR=" + data_.path().string()};
+  settings.push_back("OPCHAIN_GPUS=" + (on_gpu() ? setup_.gpus : "none"));
   process_ = std::make_unique<Process>(command, settings, Descriptor(ends[1]).get());
   ended_ = false;
 
@@ -90,10 +96,11 @@ Usage WorkerProcess::usage() const {
   v1::WorkerStatus status;
   v1::Admin::Stub stub(wire::dial(parse_address(address_).value_or_throw()));
   wire::call_status(stub.GetStatus(&context, {}, &status), context, address_).throw_if_failed();
-  const v1::DeviceStatus& device = status.devices(0);
+  const v1::DeviceStatus& device = status.devices(on_gpu() ? 1 : 0);
   return {status.sessions(),   status.objects(),    status.published(),    status.chains(),
           status.queued_ops(), status.ended_ops(),  status.in_place_ops(), status.fused_ops(),
-          device.used_bytes(), device.peak_bytes(), device.pooled_bytes()};
+          device.used_bytes(), device.peak_bytes(), device.pooled_bytes(), device.graph_replays(),
+          device.ipc_bytes()};
 }
 
 bool WorkerProcess::becomes_empty() const {
@@ -107,7 +114,14 @@ TestCluster::TestCluster(std::size_t count, const WorkerSetup& setup,
                          std::chrono::milliseconds lease)
     : workers(start_workers(count, setup)),
       cluster(connect_all(workers, lease)),
-      devices(cluster.devices()) {}
+      devices(devices_under_test(cluster)) {}
+
+std::vector<Device> devices_under_test(const Cluster& cluster) {
+  std::vector<Device> devices = on_gpu() ? cluster.gpus() : cluster.devices();
+  const auto others = std::ranges::unique(devices, {}, &Device::address);
+  devices.erase(others.begin(), others.end());
+  return devices;
+}
 
 Error error_of(const std::function<void()>& action) {
   try {
@@ -121,8 +135,8 @@ Error error_of(const std::function<void()>& action) {
 
 Tensor slow_op(const Device& device, std::chrono::duration<double> about) {
   constexpr std::int64_t kRow = 4096;
-  constexpr double kRowsPerSecond = 2e6;
-  const auto rows = static_cast<std::int64_t>(about.count() * kRowsPerSecond);
+  const double rows_per_second = device.name() == "cpu:0" ? 2e6 : on_simulator() ? 2e3 : 2e8;
+  const auto rows = static_cast<std::int64_t>(about.count() * rows_per_second);
   return sum(broadcast_to(arange(0, kRow, 1, DType::kFloat32, device), {rows, kRow}));
 }
 

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "core/system/descriptor.h"
+#include "tests/support/device_under_test.h"
 #include "tests/support/process.h"
 
 namespace opchain::testing {
@@ -32,13 +33,16 @@ struct WorkerSetup {
   std::vector<std::string> launcher = {};
   // Where it listens, if on TCP.
   std::string listen = "127.0.0.1:0";
+  // Its `gpus` setting, if the tests are on a GPU. By default all workers share the first.
+  std::string gpus = "0";
 };
 
-// The figures of Admin.GetStatus.
+// The figures of Admin.GetStatus, for the device under test.
 struct Usage {
   std::uint64_t sessions, objects, published, chains, queued_ops;
   std::uint64_t ended_ops, in_place_ops, fused_ops;
   std::uint64_t used_bytes, peak_bytes, pooled_bytes;
+  std::uint64_t graph_replays, ipc_bytes;
 };
 
 class WorkerProcess {
@@ -85,13 +89,18 @@ struct TestCluster {
 
   std::vector<std::unique_ptr<WorkerProcess>> workers;
   Cluster cluster;
+  // One of each worker, of the kind under test.
   std::vector<Device> devices;
 };
+
+// The first device of the kind under test of each worker.
+std::vector<Device> devices_under_test(const Cluster& cluster);
 
 // The Error that `action` throws. The test fails if there is none.
 Error error_of(const std::function<void()>& action);
 
 // An op that needs almost no memory, and keeps a compute thread busy for very roughly so long.
+// A GPU's can't be cancelled, so a test that needs that makes one on the CPU and moves its result.
 Tensor slow_op(const Device& device, std::chrono::duration<double> about);
 
 }  // namespace opchain::testing

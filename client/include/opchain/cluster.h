@@ -50,10 +50,12 @@ struct LaunchOptions {
 // their cluster, and then fail with kSessionClosed.
 class Cluster {
  public:
-  // The devices of the workers that aren't known to be lost, in the order that they were added.
+  // The CPU of each worker that isn't known to be lost, in the order that they were added.
   std::vector<Device> devices() const;
+  // Their GPUs. A program moves to one by using it in the place of a CPU.
+  std::vector<Device> gpus() const;
 
-  // Opens a session on one more worker, or on a lost one again, and returns its devices. Waits.
+  // Opens a session on one more worker, or on a lost one again, and returns its devices(). Waits.
   std::vector<Device> add(const std::string& address) const;
   // Waits for that worker's ops and for the transfers from it, then closes its session.
   void remove(const std::string& address) const;

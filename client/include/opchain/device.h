@@ -41,7 +41,7 @@ struct CustomOpInfo {
 // stays lost: Cluster::add() gives new ones.
 class Device {
  public:
-  // Such as "cpu:0".
+  // Such as "cpu:0" or "cuda:1".
   const std::string& name() const;
   // The hardware and the code path in use, for people.
   const std::string& description() const;

@@ -34,11 +34,16 @@ class Cluster:
 
     @property
     def devices(self) -> list[Device]:
-        """Those of the workers that aren't known to be lost, in the order that they were added."""
+        """The CPU of each worker that isn't known to be lost, in the order that they were added."""
         return self._sessions.devices()
 
+    @property
+    def gpus(self) -> list[Device]:
+        """Their GPUs. A program moves to one by using it in the place of a CPU."""
+        return self._sessions.gpus()
+
     def add(self, address: str) -> list[Device]:
-        """Joins one more worker, or a lost one again, and returns its devices."""
+        """Joins one more worker, or a lost one again, and returns its `devices`."""
         return self._sessions.add(address)
 
     def remove(self, address: str) -> None:

@@ -72,6 +72,10 @@ class WorkerLostError(Error, ConnectionError):
     """A worker is unreachable or has restarted, or the session on it has been closed."""
 
 
+class DeviceLostError(Error):
+    """A GPU has failed for good, with all its tensors. Its worker's other devices go on."""
+
+
 # In the order of opchain::Cause.
 _BY_CAUSE = (None, DTypeError, OutOfRangeError, ScalarOverflowError, DivisionByZeroError)
 _BY_CODE: dict[str, type[Error]] = {
@@ -88,6 +92,7 @@ _BY_CODE: dict[str, type[Error]] = {
     "worker_lost": WorkerLostError,
     "worker_restarted": WorkerLostError,
     "session_closed": WorkerLostError,
+    "device_lost": DeviceLostError,
 }
 
 

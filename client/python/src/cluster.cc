@@ -60,6 +60,7 @@ void bind_workers(nb::module_& module) {
 
   nb::class_<Cluster>(module, "_Sessions")
       .def("devices", &Cluster::devices)
+      .def("gpus", &Cluster::gpus)
       .def("add",
            [](const Cluster& self, const std::string& address) {
              return blocking([&] { return self.add(address); });

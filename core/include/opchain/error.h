@@ -29,6 +29,7 @@ enum class ErrorCode : std::uint8_t {
   kSessionClosed,  // By its client, by an operator, or because its lease ran out.
   kVersionMismatch,
   kInternal,
+  kDeviceLost,  // A GPU has failed for good. Its worker's other devices go on.
 };
 
 // Narrows kInvalidArgument and kFailed down. The values are those of the wire protocol.

@@ -1,6 +1,5 @@
 // Tensor ops: infer the result, find it memory, and hand the work to the device.
 #include <algorithm>
-#include <cstring>
 
 #include "daemon/runtime/ops/fusion.h"
 #include "daemon/runtime/ops/launch.h"
@@ -101,7 +100,9 @@ Activity run_positions(Op& op) {
   if (!summed.ok()) co_return summed;
 
   std::int64_t length = 0;
-  std::memcpy(&length, total.data, sizeof length);
+  const Read read{total, 0, 1, reinterpret_cast<std::byte*>(&length), op.abandoned};
+  const Status fetched = co_await Launch(op, read);
+  if (!fetched.ok()) co_return fetched;
   // The device finds the count that is to blame for a negative sum.
   const TensorSpec spec{DType::kInt64, {std::max<std::int64_t>(length, 0)}};
   if (Status status = validate(spec); !status.ok()) co_return status;

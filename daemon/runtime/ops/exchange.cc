@@ -1,9 +1,7 @@
 // The ops that bring tensors in from clients and peers, and hand them out.
-#include <cstring>
-
 #include "core/text.h"
+#include "daemon/runtime/ops/launch.h"
 #include "daemon/runtime/ops/session_ops.h"
-#include "daemon/runtime/worker.h"
 
 namespace opchain::daemon {
 namespace {
@@ -30,8 +28,8 @@ bool may_go_on(const Op& upload) {
          (has_queued_append(upload) && upload.chain->queue.front().wait != Wait::kInput);
 }
 
-// Adds `data` to an upload's output.
-Status receive(Op& upload, const std::string& data) {
+// Counts `data` as part of an upload's output, and says where it is to go.
+Result<std::byte*> admit(Op& upload, std::string& data) {
   const TensorView& view = upload.outputs[0]->value.view;
   std::size_t& received = upload.extras->received_bytes;
   if (upload.extras->filling) return invalid("its data is coming over a bulk connection");
@@ -39,11 +37,13 @@ Status receive(Op& upload, const std::string& data) {
     return invalid("{} has {} bytes, and {} were sent", to_string(view), view.bytes(),
                    received + data.size());
   }
-  if (data.empty()) return {};
-  std::memcpy(view.data + received, data.data(), data.size());
-  if (view.dtype == DType::kBool) normalize_bools({view.data + received, data.size()});
-  received += data.size();
-  return {};
+  if (view.dtype == DType::kBool) normalize_bools(std::as_writable_bytes(std::span(data)));
+  return view.data + std::exchange(received, received + data.size());
+}
+
+// Of the op's own data.
+Write write_to(std::byte* destination, const Op& op) {
+  return {std::as_bytes(std::span(op.extras->data)), destination, op.abandoned};
 }
 
 // Null unless that object is an upload which has its storage and lacks data.
@@ -73,7 +73,9 @@ Activity run_upload(Op& op) {
   op.outputs[0]->place(std::move(*storage));
 
   OpExtras& extras = *op.extras;
-  extras.defect = receive(op, extras.data);
+  const Result<std::byte*> start = admit(op, extras.data);
+  if (!start.ok()) co_return start.status();
+  extras.defect = co_await Launch(op, write_to(*start, op));
   const auto over = [&] {
     return extras.received_bytes == spec.bytes() || !extras.defect.ok() || op.stopped();
   };
@@ -101,15 +103,24 @@ Activity run_upload(Op& op) {
 
 Activity run_append(Op& op) {
   const Ref<Object>& target = op.inputs[0];
-  if (Op* const upload = find_upload(*op.chain, target->id)) {
-    Status& defect = upload->extras->defect;
-    if (defect.ok()) defect = receive(*upload, op.ensure_extras().data);
-    if (!defect.ok()) defect = blame(op, defect);
-    upload->wake();
-    co_return defect;
+  Op* upload = find_upload(*op.chain, target->id);
+  if (upload == nullptr && !target->error.ok()) co_return target->error;
+  if (upload == nullptr) {
+    co_return invalid("object {} is not an unfinished upload of this chain", target->id);
   }
-  if (!target->error.ok()) co_return target->error;
-  co_return invalid("object {} is not an unfinished upload of this chain", target->id);
+  if (!upload->extras->defect.ok()) co_return upload->extras->defect;
+
+  const Result<std::byte*> destination = admit(*upload, op.ensure_extras().data);
+  Status status = destination.status();
+  op.device = upload->device;
+  if (status.ok()) status = co_await Launch(op, write_to(*destination, op));
+  if (!status.ok() && !op.stopped()) status = blame(op, status);
+  // It may have ended meanwhile.
+  upload = find_upload(*op.chain, target->id);
+  if (upload == nullptr) co_return status;
+  if (!status.ok()) upload->extras->defect = status;
+  upload->wake();
+  co_return status;
 }
 
 Activity run_fill(Op& op) {
@@ -120,12 +131,16 @@ Activity run_fill(Op& op) {
     co_await op.until(Wait::kInput, [&] { return !op.is_linked(); });
   }
   if (!target.error.ok() || op.stopped()) co_return target.error;
+  const HeldTensor value = target.value;
+  const Settling settling{value, Access::kWrite};
+  const Status settled = co_await Launch(op, settling);
+  if (!settled.ok() || op.stopped()) co_return settled;
   Op* const upload = find_upload(op.session, target.id);
   if (upload == nullptr || upload->extras->received_bytes > 0 ||
       std::exchange(upload->extras->filling, true)) {
     co_return invalid("object {} is not an upload that has had no data", target.id);
   }
-  op.extras->outcome.value = target.value;
+  op.extras->outcome.value = value;
   co_return Status();
 }
 
@@ -147,8 +162,9 @@ Activity run_fetch(Op& op) {
   reply_with_spec(op, view);
   std::string& data = op.extras->outcome.data;
   data.resize(view.bytes());
-  copy_elements(view, 0, view.size(), reinterpret_cast<std::byte*>(data.data()));
-  co_return Status();
+  const Read read{view, 0, view.size(), reinterpret_cast<std::byte*>(data.data()), op.abandoned};
+  op.device = op.inputs[0]->value.device;
+  co_return co_await Launch(op, read);
 }
 
 Activity run_describe(Op& op) {
@@ -166,6 +182,9 @@ Activity run_export(Op& op) {
   const HeldTensor& value = op.inputs[0]->value;
   reply_with_spec(op, value.view);
   if (op.outputs.empty()) {
+    const Settling settling{value, Access::kRead};
+    const Status settled = co_await Launch(op, settling);
+    if (!settled.ok()) co_return settled;
     op.extras->outcome.value = value;
   } else {
     op.outputs[0]->share(value);
@@ -187,7 +206,10 @@ Activity run_import(Op& op) {
     Result<Ref<Storage>> storage = co_await Reservation(op, download->spec()->bytes());
     if (!storage.ok()) co_return storage.status();
     op.outputs[0]->place(std::move(*storage));
-    download->receive_into(op.outputs[0]->value);
+    const Settling settling{op.outputs[0]->value, Access::kWrite};
+    const Status settled = co_await Launch(op, settling);
+    if (!settled.ok()) co_return settled;
+    if (!over()) download->receive_into(op.outputs[0]->value);
     co_await op.until(Wait::kPeer, over);
   }
   co_return download->outcome().value_or(Status());

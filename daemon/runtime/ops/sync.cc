@@ -1,5 +1,6 @@
 // The op that waits for all earlier ones. It looks for them itself, so they pay nothing for it.
 #include <algorithm>
+#include <list>
 
 #include "daemon/runtime/ops/session_ops.h"
 #include "daemon/runtime/session.h"
@@ -26,6 +27,21 @@ Op* latest_earlier_op(const Op& sync) {
   return latest;
 }
 
+// Ops that have ended may still be running on a GPU.
+void drain_streams(Op& sync, std::list<Completion>& drains) {
+  const std::uint64_t scope = sync.attributes().scope;
+  const auto drain = [&](const std::unique_ptr<Stream>& stream, std::uint64_t own_scope) {
+    if (stream == nullptr || (scope != 0 && own_scope != scope)) return;
+    const std::optional<Status> ended = stream->drain(sync.abandoned, drains.emplace_back(sync));
+    if (ended && ended->ok()) drains.pop_back();
+    if (ended && !ended->ok()) drains.back().signal(*ended);
+  };
+  for (const Chain& chain : sync.session.chains()) {
+    for (const std::unique_ptr<Stream>& stream : chain.streams) drain(stream, chain.scope);
+  }
+  for (const auto& leftover : sync.session.leftovers()) drain(leftover.stream, leftover.scope);
+}
+
 }  // namespace
 
 Activity run_sync(Op& op) {
@@ -37,7 +53,14 @@ Activity run_sync(Op& op) {
     earlier->followers.push_back(op);
     co_await op.until(Wait::kEarlierOps, [&] { return !op.is_linked(); });
   }
-  co_return Status();
+  std::list<Completion> drains;
+  drain_streams(op, drains);
+  Status status;
+  for (Completion& drained : drains) {
+    co_await drained.wait(Wait::kDevice);
+    if (status.ok()) status = drained.status();
+  }
+  co_return status;
 }
 
 }  // namespace opchain::daemon

@@ -76,10 +76,12 @@ TEST_CASE_METHOD(Clean, "flags override variables which override the file") {
         std::vector<Address>{{"/d"}, {"/e,f"}});
 }
 
-TEST_CASE_METHOD(Clean, "the session quota is at most the memory limit") {
-  CHECK(config_of({"--memory-limit=2GiB"}).session_quota_bytes == 2 * kGiB);
-  CHECK(config_of({"--memory-limit=2GiB", "--session-quota=1GiB"}).session_quota_bytes == kGiB);
-  CHECK(config_of({"--memory-limit=1GiB", "--session-quota=2GiB"}).session_quota_bytes == kGiB);
+TEST_CASE_METHOD(Clean, "GPUs are chosen by a word or by their numbers") {
+  CHECK(config_of({}).gpus.kind == GpuChoice::Kind::kAuto);
+  CHECK(config_of({"--gpus=None"}).gpus.kind == GpuChoice::Kind::kNone);
+  CHECK(config_of({"--gpus=all"}).gpus.kind == GpuChoice::Kind::kRequired);
+  CHECK(config_of({"--gpus=2, 0"}).gpus.ordinals == std::vector{2, 0});
+  CHECK(config_of({"--gpus=cuda:1", "--gpus=3"}).gpus.ordinals == std::vector{1, 3});
 }
 
 TEST_CASE_METHOD(Clean, "paths in the file are relative to the file") {
