@@ -126,8 +126,7 @@ Activity call(Op& op, Ref<Function> function) {
   for (const Ref<Object>& input : op.inputs) {
     while (input != nullptr && !input->resolved()) {
       if (op.stopped()) co_return Status();
-      if (!op.is_linked()) input->waiters.push_back(op);
-      co_await op.until(Wait::kInput, [&] { return !op.is_linked(); });
+      co_await news_of(op, *input);
     }
     if (function != nullptr) continue;
     if (input != nullptr && !input->error.ok()) co_return input->error;

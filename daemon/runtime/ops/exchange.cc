@@ -91,8 +91,7 @@ Activity run_upload(Op& op) {
     timer.set(loop, loop.now() + op.session.worker().limits().placeholder_timeout,
               [&op] { op.wake(); });
     if (given_up(op)) co_return failure(ErrorCode::kCancelled, "it was freed before it was whole");
-    if (!op.is_linked()) op.outputs[0]->waiters.push_back(op);
-    co_await op.until(Wait::kUpload, [&] { return !op.is_linked(); });
+    co_await news_of(op, *op.outputs[0], Wait::kUpload);
     if (!over() && !timer.pending() && !may_go_on(op)) {
       co_return failure(ErrorCode::kUnknown, "only {} of {} bytes arrived in time",
                         extras.received_bytes, spec.bytes());
@@ -127,8 +126,7 @@ Activity run_fill(Op& op) {
   if (op.credited) co_return invalid("it stands for a PUT, and can't be sent");
   Object& target = *op.inputs[0];
   while (target.value.storage == nullptr && !target.resolved() && !op.stopped()) {
-    if (!op.is_linked()) target.waiters.push_back(op);
-    co_await op.until(Wait::kInput, [&] { return !op.is_linked(); });
+    co_await news_of(op, target);
   }
   if (!target.error.ok() || op.stopped()) co_return target.error;
   const HeldTensor value = target.value;
@@ -171,8 +169,7 @@ Activity run_describe(Op& op) {
   Object& input = *op.inputs[0];
   const auto known = [&] { return input.described || input.resolved(); };
   while (!known() && !op.stopped()) {
-    if (!op.is_linked()) input.waiters.push_back(op);
-    co_await op.until(Wait::kInput, [&] { return !op.is_linked(); });
+    co_await news_of(op, input);
   }
   if (input.error.ok()) reply_with_spec(op, input.value.view);
   co_return input.error;

@@ -8,8 +8,7 @@ Activity run_move(Op& op) {
   op.chain->post(op);
   Object& input = *op.inputs[0];
   while (!input.resolved() && !op.stopped()) {
-    if (!op.is_linked()) input.waiters.push_back(op);
-    co_await op.until(Wait::kInput, [&] { return !op.is_linked(); });
+    co_await news_of(op, input);
   }
   if (!input.error.ok() || op.stopped()) co_return input.error;
   if (input.value.device == op.device) {

@@ -5,6 +5,12 @@
 
 namespace opchain::daemon {
 
+// `co_await news_of(op, object)` goes on when the object has changed, or the op is woken otherwise.
+inline auto news_of(Op& op, Object& object, Wait reason = Wait::kInput) {
+  if (!op.is_linked()) object.waiters.push_back(op);
+  return op.until(reason, [&op] { return !op.is_linked(); });
+}
+
 // composite.cc
 Activity run_define(Op& op);
 Activity run_call(Op& op);
