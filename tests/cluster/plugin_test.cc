@@ -70,6 +70,19 @@ TEST_CASE("a shape function's mistakes are errors, and a long custom op can be c
   CHECK(error_of([&] { endless.fetch().get(); }).code() == ErrorCode::kCancelled);
 }
 
+TEST_CASE("a custom op runs in order on a GPU's stream, and only on its kind of device", "[gpu]") {
+  const TestCluster test(1, with_plugins());
+  const oc::Device gpu = test.devices[0], cpu = test.cluster.devices()[0];
+  const auto copy_between_ops = [](const oc::Device& device) {
+    const oc::Tensor x = oc::ones({}, DType::kInt8, device) + 4;
+    return ints(oc::astype(oc::custom_op("unruly.on_gpu", {x})[0] * 2, DType::kInt64));
+  };
+  CHECK(copy_between_ops(gpu) == Ints{10});
+  CHECK_THROWS_WITH(copy_between_ops(cpu), Contains("for cuda devices, and not for cpu:0"));
+  CHECK_THROWS_WITH(floats(median(oc::ones({3}, DType::kFloat32, gpu))),
+                    Contains("for cpu devices, and not for cuda:0"));
+}
+
 TEST_CASE("a worker refuses to start with an unfit plugin, and says why", "[cpu]") {
   const auto [fault, path, message] = GENERATE(table<std::string, std::string, std::string>({
       {"version", built("lib/libunruly_plugin.so"), "version 2 of the plugin interface"},
