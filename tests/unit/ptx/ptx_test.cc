@@ -25,10 +25,6 @@ std::vector<DType> all_dtypes() {
 std::string ptx_of(const GpuSpec& spec) {
   const Result<Ptx> ptx = compile_ptx(spec, KernelFolder({}));
   if (!ptx.ok()) FAIL(ptx.status().message());
-  if (const char* d = getenv("DUMP")) {
-    static int n;
-    std::ofstream(fmt::format("{}{}.ptx", d, n++)) << ptx->text;
-  }  // DUMP
   return ptx->text;
 }
 
