@@ -99,7 +99,7 @@ bool ChainTable::close(Id id) {
 
 void ChainTable::destroy_if_done(Chain& chain) {
   if (chain.tail != 0 || !chain.idle()) return;
-  while (!leftovers_.empty() && leftovers_.front().stream->drained()) leftovers_.pop_front();
+  std::erase_if(leftovers_, [](const Leftover& leftover) { return leftover.stream->drained(); });
   for (std::unique_ptr<Stream>& stream : chain.streams) {
     if (stream != nullptr && !stream->drained())
       leftovers_.push_back({chain.scope, std::move(stream)});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "daemon/runtime/ops/placement.h"
 #include "daemon/runtime/worker.h"
 
 namespace opchain::daemon {
@@ -15,7 +16,7 @@ Status begin_turn(Op& op, Turn& turn) {
   OPCHAIN_RETURN_IF_FAILED(*object->group->joined());
   if (turn.sequence != 0) OPCHAIN_RETURN_IF_FAILED(object->group->begin_turn(turn.sequence));
   turn.group = object->group;
-  return {};
+  return check_device(op, *object);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "daemon/transfer/windows.h"
 
+#include "core/task_threads.h"
 #include "daemon/transfer/arrival.h"
 
 namespace opchain::daemon {
@@ -68,7 +69,16 @@ Async<Status> borrow(Copier& copier, wire::Conversation& conversation, const std
   if (!status.ok() || reply.window() == 0) co_return status;
   const Descriptor file = conversation.pipe().take_file();
   const bool fits = file && reply.window() == Limits::kIpcWindowBytes;
-  windows_of(conversation.pipe())[{&copier, gpu}] = fits ? copier.map_window(file.get()) : nullptr;
+  std::unique_ptr<Window>& window = windows_of(conversation.pipe())[{&copier, gpu}];
+  if (!fits) co_return status;
+  // Mapping may wait for the GPU.
+  Arrival mapped(conversation.reactor());
+  TaskThreads mapper(1);
+  mapper.submit([&] {
+    window = copier.map_window(file.get());
+    mapped.signal({});
+  });
+  status = co_await mapped.wait();
   co_return status;
 }
 

@@ -165,6 +165,59 @@ TEST_CASE("a chain runs only so far ahead of the GPU, and the rest can be cancel
   CHECK(error_of([&] { ints(x); }).code() == ErrorCode::kCancelled);
 }
 
+TEST_CASE("only so many chains can go and leave their work behind", "[gpu]") {
+  const Steered steered;
+  const Tensor x = oc::arange(3, steered.gpu()) + 1;
+  steered.test->cluster.sync();
+  steered.pause();
+  std::vector<Tensor> sums;
+  while (sums.size() < 100) sums.push_back(oc::Scope().run([&] { return x + 1; }));
+  CHECK(ints(oc::arange(2, steered.test->cluster.devices()[0])) == Ints{0, 1});
+  CHECK(eventually([&] { return steered.worker().usage().queued_ops >= 100 - 64; }));
+  steered.resume();
+  for (const Tensor& sum : sums) CHECK(ints(sum) == Ints{2, 3, 4});
+}
+
+TEST_CASE("a sync tells of a loss that cut short the work of a chain that has gone", "[D9][gpu]") {
+  const Steered steered;
+  const oc::Cluster& cluster = steered.test->cluster;
+  const Tensor x = oc::Scope().run([&] { return oc::arange(3, steered.gpu()) + 1; });
+  cluster.sync();
+  steered.pause();
+  const std::uint64_t ended = steered.worker().usage().ended_ops;
+  oc::Scope().run([&] { return x + 1; });
+  REQUIRE(eventually([&] { return steered.worker().usage().ended_ops > ended; }));
+  steered.files.write("fault", "");
+  steered.resume();
+  REQUIRE(
+      eventually([&] { return steered.ctl({"status"}).find("degraded") != std::string::npos; }));
+  CHECK(ints(oc::arange(2, cluster.devices()[0])) == Ints{0, 1});
+  CHECK(error_of([&] { cluster.sync(); }).code() == ErrorCode::kDeviceLost);
+  CHECK_NOTHROW(cluster.sync());
+}
+
+TEST_CASE("a function or a group is refused on another device than its own", "[R12][gpu]") {
+  const WorkerProcess worker;
+  RawSession session(worker);
+  REQUIRE(session.open().ok());
+  const auto outcome = [&](const std::string& op) {
+    const oc::Status status = session.execute("reply: 1 " + op);
+    return status.ok() ? "done" : status.message();
+  };
+  REQUIRE(outcome(R"(name: 'define' outputs: 1 graph { name: 'f' results: 1
+      nodes { name: 'full' attributes { scalars { integer: 1 } } } })") == "done");
+  CHECK(outcome("name: 'call' inputs: 1 outputs: 2") == "done");
+  CHECK_THAT(outcome("name: 'call' device: 1 inputs: 1 outputs: 3"),
+             Contains("on device 0, not 1"));
+
+  REQUIRE(outcome(R"(name: 'group.create' device: 1 outputs: 4
+      attributes { plan { id: 1 secret: 's' members {} engine: 'builtin' } })") == "done");
+  REQUIRE(outcome("name: 'group.join' device: 1 inputs: 4") == "done");
+  CHECK_THAT(outcome(R"(name: 'all_reduce' inputs: 2 outputs: 5 turns { group: 4 sequence: 1 }
+      attributes { part { group: 4 ranks: 1 } })"),
+             Contains("on device 1, not 0"));
+}
+
 // The simulator ends the worker if two launches touch a buffer in no order.
 TEST_CASE("buffers are reused and shared between chains in stream order", "[gpu]") {
   const TestCluster test(1, {.yaml = GENERATE("", "limits: {pool_bytes: 0}")});

@@ -5,6 +5,7 @@ import os
 import subprocess
 from pathlib import Path
 
+import fusing
 import hypothesis
 import pytest
 
@@ -20,10 +21,8 @@ hypothesis.settings.load_profile("seeded")
 os.environ["SCIPY_ARRAY_API"] = "1"
 
 # See tests/support/device_under_test.h.
-ON_GPU = os.environ.get("TEST_DEVICE") == "cuda"
-os.environ["OPCHAIN_GPUS"] = "0" if ON_GPU else "none"
-if ON_GPU:
-    oc.Cluster.devices = oc.Cluster.gpus
+if os.environ.get("TEST_DEVICE") == "cuda":
+    oc.Cluster.devices = property(fusing.first_gpus)
 
 PROGRAMS = Path(oc.__file__).parent / "bin"
 
@@ -52,4 +51,5 @@ def worker_status(device):
     """`opchainctl status` for a worker on a Unix socket, with its device's figures merged in."""
     command = [PROGRAMS / "opchainctl", "--json", "--worker", device.address, "status"]
     status = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    return status["devices"][-1] | status["workers"][0]
+    own = next(each for each in status["devices"] if each["name"] == device.name)
+    return own | status["workers"][0]

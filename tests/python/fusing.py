@@ -5,6 +5,15 @@ import time
 
 import opchain as oc
 
+_cpus = oc.Cluster.devices.fget
+_cpu_beside = {}
+
+
+def first_gpus(cluster):
+    """In the place of `Cluster.devices`, for a run on GPUs."""
+    _cpu_beside.update({cpu.address: cpu for cpu in _cpus(cluster)})
+    return [gpu for gpu in cluster.gpus if gpu.name == "cuda:0"]
+
 
 def launch(fusion, threads=2, *arguments):
     return oc.launch(1, threads=threads, arguments=[f"--fusion={fusion}", *arguments])
@@ -19,7 +28,8 @@ def endless(device):
 def queued_together(device):
     """The ops issued within it start only when all of them, and their frees, have arrived."""
     with oc.Scope() as blocker:
-        never = oc.sum(endless(device))
+        # A GPU's op can't be cancelled.
+        never = oc.sum(endless(_cpu_beside.get(device.address, device))).to_device(device)
     # This holds up the caller's chain until it fails, which the ops behind it survive.
     oc.negative(never)
     try:

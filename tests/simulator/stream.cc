@@ -260,6 +260,12 @@ CUresult cuEventQuery(CUevent handle) {
   return ready ? result : CUDA_ERROR_NOT_READY;
 }
 
+CUresult cuEventSynchronize(CUevent handle) {
+  CUresult result = CUDA_SUCCESS;
+  while ((result = cuEventQuery(handle)) == CUDA_ERROR_NOT_READY) std::this_thread::yield();
+  return result;
+}
+
 CUresult opchain::simulator::enqueue(CUstream stream, std::function<void()> work) {
   // It outlives the call, so that refused work is not destroyed under the mutex.
   const auto step =

@@ -10,6 +10,7 @@ using Clock = std::chrono::steady_clock;
 
 // Between looks for an error while the GPU is at work.
 constexpr auto kWatch = 10ms;
+constexpr auto kLoopPatience = 5s;
 // A launch is in progress for less than this, unless it has to connect to a rank.
 constexpr auto kSpin = 500us;
 constexpr auto kPoll = 200us;
@@ -98,12 +99,17 @@ void Communicator::run() {
 Status Communicator::serve() {
   while (true) {
     std::unique_lock lock(mutex_);
-    const auto has_news = [&] { return ending_ != Ending::kNone || !tasks_.empty(); };
+    // A launch takes the driver's locks, so behind a job that is stuck it could block the watchdog.
+    const auto may_launch = [&] {
+      return !tasks_.empty() && (in_flight_ == 0 || Clock::now() < progressed_ + kWatch);
+    };
+    const auto has_news = [&] { return ending_ != Ending::kNone || may_launch(); };
     in_flight_ == 0 ? changed_.wait(lock, has_news)
                     : void(changed_.wait_for(lock, kWatch, has_news));
     if (ending_ == Ending::kOrderly) return {};
     if (ending_ == Ending::kAbort) return failure(ErrorCode::kCancelled, "aborted");
-    if (tasks_.empty()) {
+    if (!may_launch()) {
+      OPCHAIN_RETURN_IF_FAILED(watch_loop());
       lock.unlock();
       OPCHAIN_RETURN_IF_FAILED(complete(ncclSuccess, "a collective of NCCL's"));
       continue;
@@ -113,6 +119,22 @@ Status Communicator::serve() {
     lock.unlock();
     OPCHAIN_RETURN_IF_FAILED(task());
   }
+}
+
+// Loading a kernel may wait for the GPU to be idle while it holds a lock of the driver's. The loop
+// could then wait for a job that only an abort can end, and that only the loop would abort.
+Status Communicator::watch_loop() {
+  if (asked_ && Clock::now() > *asked_ + kLoopPatience) {
+    return failure(ErrorCode::kDeadlineExceeded,
+                   "the worker was stuck behind a collective of NCCL's");
+  }
+  if (asked_ || in_flight_ == 0) return {};
+  asked_ = Clock::now();
+  setting_.loop.post([self = shared_from_this()] {
+    const std::scoped_lock lock(self->mutex_);
+    self->asked_.reset();
+  });
+  return {};
 }
 
 Status Communicator::prepare() {
@@ -168,7 +190,7 @@ Status Communicator::enqueue(const Job& job) {
 
   {
     const std::scoped_lock lock(mutex_);
-    ++in_flight_;
+    if (in_flight_++ == 0) progressed_ = Clock::now();
   }
   stream_->when_done([this](const Status& status) {
     report([this, status](Listener& listener) {
@@ -178,6 +200,8 @@ Status Communicator::enqueue(const Job& job) {
     });
     const std::scoped_lock lock(mutex_);
     --in_flight_;
+    progressed_ = Clock::now();
+    if (!tasks_.empty()) changed_.notify_one();
   });
   return {};
 }

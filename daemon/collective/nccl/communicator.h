@@ -64,6 +64,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   // On its own thread.
   void run();
   Status serve();
+  Status watch_loop();
   Status prepare();
   Status enqueue(const Job& job);
   Status divide(DType dtype, Division division);
@@ -84,6 +85,10 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   Ending ending_ = Ending::kNone;
   // Calls of SideStream::when_done() that haven't been answered.
   std::size_t in_flight_ = 0;
+  // When the first of them was made, or the last was answered.
+  Time progressed_;
+  // When the loop was sent a question that it hasn't answered.
+  std::optional<Time> asked_;
 
   // Its own thread's.
   const Library* library_ = nullptr;

@@ -95,8 +95,12 @@ Context::~Context() {
 
 Status Context::open() {
   if (handle_ != nullptr) return health();
-  return check(driver_.cuDevicePrimaryCtxRetain(&handle_, properties_.device),
-               "cuDevicePrimaryCtxRetain");
+  // No error here is a loss, as there is nothing to lose yet.
+  const CUresult result = driver_.cuDevicePrimaryCtxRetain(&handle_, properties_.device);
+  if (result == CUDA_SUCCESS) return {};
+  handle_ = nullptr;
+  return failure(result == CUDA_ERROR_OUT_OF_MEMORY ? ErrorCode::kOutOfMemory : ErrorCode::kFailed,
+                 "can't open GPU {}: {}", properties_.ordinal, driver_.describe(result));
 }
 
 const Driver& Context::enter() const {

@@ -53,15 +53,9 @@ class GpuCopier final : public Copier {
 
   std::unique_ptr<Window> make_window(Event& cleared) override {
     if (lent_ >= kMaxWindows) return nullptr;
-    Result<std::shared_ptr<Region>> region = Region::create(context_, Sharing::kShareable);
-    if (!region.ok()) return nullptr;
-    enqueue(across_, cleared, [&](SideStream& stream) {
-      return context_.check(
-          context_.enter().cuMemsetD8Async(address((*region)->data()), 0, Limits::kIpcWindowBytes,
-                                           stream.handle()),
-          "cuMemsetD8Async");
-    });
-    return std::make_unique<GpuWindow>(*this, std::move(*region), true);
+    auto window = std::make_unique<GpuWindow>(*this, nullptr, true);
+    mapper_.submit([this, &window = *window, &cleared] { furnish(window, cleared); });
+    return window;
   }
 
   bool reaches(const std::string& identity) override {
@@ -98,15 +92,15 @@ class GpuCopier final : public Copier {
         : copier_(copier), region_(std::move(region)), is_own_(is_own) {
       copier_.lent_ += is_own_;
     }
-    // Unmapping may wait for the GPU, which no loop must.
     ~GpuWindow() override {
-      copier_.unmapper_.submit(
+      copier_.mapper_.submit(
           [region = std::move(region_), &lent = copier_.lent_, is_own = is_own_]() mutable {
             region = nullptr;
             lent -= is_own;
           });
     }
 
+    void place(std::shared_ptr<Region> region) { region_ = std::move(region); }
     std::byte* data() const override { return region_->data(); }
     int share() const override { return region_->share(); }
 
@@ -115,6 +109,20 @@ class GpuCopier final : public Copier {
     std::shared_ptr<Region> region_;
     const bool is_own_;
   };
+
+  // On the mapper's thread.
+  void furnish(GpuWindow& window, Event& cleared) {
+    Result<std::shared_ptr<Region>> region = Region::create(context_, Sharing::kShareable);
+    if (!region.ok()) return cleared.signal(region.status());
+    window.place(std::move(*region));
+    std::unique_ptr<SideStream> own;
+    enqueue(own, cleared, [&](SideStream& stream) {
+      return context_.check(
+          context_.enter().cuMemsetD8Async(address(window.data()), 0, Limits::kIpcWindowBytes,
+                                           stream.handle()),
+          "cuMemsetD8Async");
+    });
+  }
 
   template <class Work>
   void enqueue(std::unique_ptr<SideStream>& stream, Event& done, const Work& work) {
@@ -164,7 +172,8 @@ class GpuCopier final : public Copier {
   // Only `across_` uses it, whose order keeps its pieces apart.
   std::shared_ptr<Region> scratch_;
   std::atomic<std::size_t> lent_ = 0;
-  TaskThreads unmapper_{1};
+  // Mapping and unmapping may wait for the GPU, which no loop must.
+  TaskThreads mapper_{1};
 };
 
 }  // namespace

@@ -79,6 +79,11 @@ void Lane::advance(std::uint64_t ticks) {
   if (held_.empty() && unmarked() >= kTicksPerMark) covering(issued_);
 }
 
+void Lane::note_free() {
+  advance(1);
+  last_free_ = issued_;
+}
+
 void Lane::keep(std::shared_ptr<const void> used) {
   if (kept_.empty() || kept_.back() != used) kept_.push_back(std::move(used));
 }
@@ -122,6 +127,8 @@ void Lane::poll() {
     if (result == CUDA_ERROR_NOT_READY) return;
     insist(lanes_.context().check(result, "cuEventQuery"));
     if (result != CUDA_SUCCESS) return;
+    // This returns at once. The pool may not give back what it hasn't seen the host wait for.
+    if (finished_ < last_free_) lanes_.driver().cuEventSynchronize(marks_.front().event);
     finished_ = marks_.front().tick;
     lanes_.give_back(marks_.front().event);
     marks_.pop_front();

@@ -53,6 +53,8 @@ class Lane {
   // For any other work, which advance() must follow.
   CUstream stream();
   void advance(std::uint64_t ticks);
+  // The same, for a free.
+  void note_free();
   // Holds it until all work so far has run.
   void keep(std::shared_ptr<const void> used);
 
@@ -87,6 +89,7 @@ class Lane {
 
   std::uint64_t issued_ = 0;
   std::uint64_t finished_ = 0;
+  std::uint64_t last_free_ = 0;
   std::deque<Mark> marks_;
   Kept kept_;  // For the next mark.
   std::vector<Launch> held_;

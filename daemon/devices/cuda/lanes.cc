@@ -119,7 +119,7 @@ void Lanes::free(std::byte* data, Lane& lane) {
   if (!context_.health().ok()) return;
   static_cast<void>(
       context_.check(driver().cuMemFreeAsync(address(data), lane.stream()), "cuMemFreeAsync"));
-  lane.advance(1);
+  lane.note_free();
 }
 
 Result<CUevent> Lanes::take_event() {

@@ -37,6 +37,7 @@ class Lanes {
   Result<Lane*> take(bool urgent);
   // It is used again once it is idle.
   void give_back(Lane& lane);
+  std::size_t busy_lanes() const { return busy_.size(); }
   // Those on one lane end in order, unless they are abandoned.
   void await(Wait wait);
 

@@ -10,6 +10,7 @@ namespace {
 
 // Of one op, and for one piece of an op with very many launches.
 constexpr std::uint64_t kMaxTicks = Limits::kMaxLaunchesAhead / 2;
+constexpr std::size_t kMaxLanesAhead = 64;
 constexpr std::size_t kMaxKeptScratchBytes = 64 * kMiB;
 
 Status unwanted() { return failure(ErrorCode::kCancelled, "nobody wants it any more"); }
@@ -95,6 +96,8 @@ struct Run {
   std::shared_ptr<Job> job;
   std::span<const Call> calls;
   Event& done;
+  // Whether its launches may be put off.
+  bool holds;
   std::vector<Launch> launches = {};
   std::size_t launched = 0;
   std::shared_ptr<std::byte> fault = nullptr;
@@ -123,9 +126,11 @@ class GpuStream final : public Stream {
     Memo own;
     Memo& memo = fused.memo != nullptr ? *fused.memo : own;
     if (memo == nullptr) memo = std::shared_ptr<Job>(make_job(fused.calls, gpu_.tools));
-    Run run{std::static_pointer_cast<Job>(memo), fused.calls, done};
+    Run run{std::static_pointer_cast<Job>(memo), fused.calls, done, in_sequence_};
     if (run.job->ready()) return start(std::move(run));
 
+    // A library may load its kernel at the first launch, which can take long, and can fail.
+    run.holds = false;
     gpu_.compilers.submit([this, run = std::move(run)]() mutable {
       Status status;
       while (status.ok() && !run.job->ready()) {
@@ -188,7 +193,7 @@ class GpuStream final : public Stream {
 
   bool drained() override {
     const std::unique_lock lock = gpu_.lanes.lock();
-    return lane_ == nullptr || lane_->idle() || !gpu_.context.health().ok();
+    return lane_ == nullptr || lane_->idle() || told_of_loss_;
   }
 
   std::optional<Status> drain(const std::atomic<bool>& abandoned, Event& done) override {
@@ -254,7 +259,7 @@ class GpuStream final : public Stream {
     piece = piece.first(std::min<std::size_t>(piece.size(), kMaxTicks));
     run.launched += piece.size();
     const std::uint64_t ticks = std::max<std::uint64_t>({1, piece.size(), ticks_of(run.calls)});
-    const Status status = lane_->launch(piece, ticks, in_sequence_ && run.fault == nullptr);
+    const Status status = lane_->launch(piece, ticks, run.holds && run.fault == nullptr);
     operands.note();
     if (run.fault != nullptr) {
       lane_->keep(run.fault);
@@ -310,11 +315,15 @@ class GpuStream final : public Stream {
   // what a cancellation comes too late for, and the GPU still has this op while the next is made.
   std::optional<Status> pace(const std::atomic<bool>& abandoned, Event& done) {
     const std::uint64_t issued = lane_->now().tick;
-    if (issued - lane_->finished() <= Limits::kMaxLaunchesAhead) return gpu_.context.health();
-    gpu_.lanes.await({.points = {{lane_, issued - kMaxTicks - Lane::kTicksPerMark}},
-                      .done = std::bind_front(&Event::signal, &done),
-                      .abandoned = &abandoned,
-                      .pressing = false});
+    // A chain that has gone counts against no limit, so only so many may leave work behind.
+    const bool crowded = gpu_.lanes.busy_lanes() > kMaxLanesAhead;
+    if (!crowded && issued - lane_->finished() <= Limits::kMaxLaunchesAhead)
+      return gpu_.context.health();
+    gpu_.lanes.await(
+        {.points = {{lane_, crowded ? issued : issued - kMaxTicks - Lane::kTicksPerMark}},
+         .done = std::bind_front(&Event::signal, &done),
+         .abandoned = &abandoned,
+         .pressing = false});
     return std::nullopt;
   }
 

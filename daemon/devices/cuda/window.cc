@@ -51,15 +51,15 @@ Result<std::shared_ptr<Region>> Region::import(Context& context, int descriptor)
 Result<std::shared_ptr<Region>> Region::map(Context& context, CUmemGenericAllocationHandle memory) {
   auto region = std::make_shared<Region>(context, memory);
   const Driver& driver = context.enter();
-  CUdeviceptr start = 0;
-  OPCHAIN_RETURN_IF_FAILED(
-      context.check(driver.cuMemAddressReserve(&start, kBytes, 0, 0, 0), "cuMemAddressReserve"));
-  region->start_ = start;
-  OPCHAIN_RETURN_IF_FAILED(context.check(driver.cuMemMap(start, kBytes, 0, memory, 0), "cuMemMap"));
-  region->mapped_ = true;
   const CUmemAccessDesc access{location_of(context), CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-  OPCHAIN_RETURN_IF_FAILED(
-      context.check(driver.cuMemSetAccess(start, kBytes, &access, 1), "cuMemSetAccess"));
+  CUresult result = driver.cuMemAddressReserve(&region->start_, kBytes, 0, 0, 0);
+  if (result == CUDA_SUCCESS) result = driver.cuMemMap(region->start_, kBytes, 0, memory, 0);
+  region->mapped_ = result == CUDA_SUCCESS;
+  if (region->mapped_) result = driver.cuMemSetAccess(region->start_, kBytes, &access, 1);
+  // It may be a peer's, as above.
+  if (result != CUDA_SUCCESS) {
+    return failure(ErrorCode::kFailed, "can't map GPU memory: {}", driver.describe(result));
+  }
   return region;
 }
 

@@ -132,6 +132,8 @@ Activity call(Op& op, Ref<Function> function) {
     if (input != nullptr && !input->error.ok()) co_return input->error;
     function = input == nullptr ? nullptr : input->function;
     if (function == nullptr) co_return invalid("its first input must be the output of a define");
+    // Its plans hold that device's jobs.
+    if (Status status = check_device(op, *input); !status.ok()) co_return status;
     if (Status status = describe_outputs(op, function->graph()); !status.ok()) co_return status;
   }
   if (Status status = check_arguments(op, function->graph(), arguments); !status.ok()) {

@@ -77,9 +77,9 @@ TEST_CASE_METHOD(Clean, "flags override variables which override the file") {
 }
 
 TEST_CASE_METHOD(Clean, "GPUs are chosen by a word or by their numbers") {
-  CHECK(config_of({}).gpus.kind == GpuChoice::Kind::kAuto);
-  CHECK(config_of({"--gpus=None"}).gpus.kind == GpuChoice::Kind::kNone);
-  CHECK(config_of({"--gpus=all"}).gpus.kind == GpuChoice::Kind::kRequired);
+  CHECK(config_of({}).gpus.kind == daemon::GpuChoice::Kind::kAuto);
+  CHECK(config_of({"--gpus=None"}).gpus.kind == daemon::GpuChoice::Kind::kNone);
+  CHECK(config_of({"--gpus=all"}).gpus.kind == daemon::GpuChoice::Kind::kRequired);
   CHECK(config_of({"--gpus=2, 0"}).gpus.ordinals == std::vector{2, 0});
   CHECK(config_of({"--gpus=cuda:1", "--gpus=3"}).gpus.ordinals == std::vector{1, 3});
 }

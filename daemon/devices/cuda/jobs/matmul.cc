@@ -166,20 +166,14 @@ class LibraryJob final : public BuiltinJob {
     }
     if (plan_->workspace_bytes() > 0) data[kWorkspace] = workspace.scratch + scratch.bytes();
 
-    absl::InlinedVector<std::byte, 256> identity;
-    for (const std::span<const std::byte> part :
-         {std::as_bytes(std::span(&gemm_, 1)), std::as_bytes(std::span(&data, 1)),
-          std::as_bytes(loops_.axes())}) {
-      identity.insert(identity.end(), part.begin(), part.end());
+    for (std::int64_t i = 0; i < loops_.size(); ++i) {
+      Invocation invocation{gemm_, data};
+      for (std::size_t side = 0; side < 3; ++side) invocation.data[side] += loops_.offset(i, side);
+      launcher.call(std::as_bytes(std::span(&invocation, 1)),
+                    [plan = plan_, at = invocation.data](CUstream stream) {
+                      return plan->enqueue(at[0], at[1], at[kOutput], at[kWorkspace], stream);
+                    });
     }
-    launcher.call(identity, [plan = plan_, loops = loops_, data](CUstream stream) {
-      for (std::int64_t i = 0; i < loops.size(); ++i) {
-        const auto at = [&](std::size_t side) { return data[side] + loops.offset(i, side); };
-        OPCHAIN_RETURN_IF_FAILED(
-            plan->enqueue(at(0), at(1), at(kOutput), data[kWorkspace], stream));
-      }
-      return Status();
-    });
     if (data[kOutput] != call_.output.data) {
       copy_bytes(launcher, data[kOutput], call_.output.data, call_.output.bytes());
     }
@@ -193,6 +187,13 @@ class LibraryJob final : public BuiltinJob {
   // For batch axes that don't merge. More would hold up the thread that enqueues them.
   static constexpr std::int64_t kMaxCalls = 256;
   static constexpr std::int64_t kMaxSize = INT32_MAX;
+  // Some of the library's kernels take the batch as a grid's third extent.
+  static constexpr std::int64_t kMaxBatch = 65'535;
+
+  struct Invocation {
+    Gemm gemm;
+    std::array<std::byte*, 4> data;
+  };
 
   bool usable_in_place(const TensorView& operand, bool left, const ProductShape& shape) const {
     for (std::size_t axis = 0; axis < shape.batch_rank; ++axis) {
@@ -250,7 +251,8 @@ class LibraryJob final : public BuiltinJob {
              operand(0),
              operand(1),
              operand(kOutput)};
-    return loops_.size() <= kMaxCalls && std::max({m, shape.n, shape.k, batch.extent}) <= kMaxSize;
+    return loops_.size() <= kMaxCalls && batch.extent <= kMaxBatch &&
+           std::max({m, shape.n, shape.k}) <= kMaxSize;
   }
 
   void adopt(std::shared_ptr<const GemmPlan> plan) {
