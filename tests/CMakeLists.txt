@@ -20,10 +20,10 @@ function(opchain_test name)
   if(NOT arg_ON_EACH_DEVICE OR NOT OPCHAIN_HAS_CUDA)
     return()
   endif()
-  catch_discover_tests(${name} TEST_SPEC "~[cpu]" TEST_PREFIX "gpu: " ${common}
+  catch_discover_tests(${name} TEST_SPEC "~[cpu]" TEST_PREFIX "gpu:" ${common}
                        ENVIRONMENT TEST_DEVICE=cuda)
   catch_discover_tests(
-    ${name} TEST_SPEC "~[cpu]~[heavy]" TEST_PREFIX "simulator: " ${common}
+    ${name} TEST_SPEC "~[cpu]~[heavy]" TEST_PREFIX "simulator:" ${common}
     ENVIRONMENT SIMULATED_GPUS=3
     ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=set:${PROJECT_BINARY_DIR}/tests/simulator)
 endfunction()
