@@ -105,7 +105,7 @@ class MirroredStream final : public Stream {
     }
     const Call mirrored{call.op,      call.attributes, inputs, mirrors.add(call.output),
                         call.compute, call.abandoned};
-    const Status status = finish([&](Event& done) { return ops_->enqueue(mirrored, done); });
+    Status status = finish([&](Event& done) { return ops_->enqueue(mirrored, done); });
     if (status.ok()) mirrors.bring_back(call.output);
     return status;
   }

@@ -1,6 +1,5 @@
 // The NCCL engine's side on the loop. NCCL needs every rank to make the same calls in the same
 // order, so rank 0 leads: it announces each collective as it starts it.
-#include <cstring>
 #include <map>
 #include <set>
 
@@ -32,7 +31,7 @@ std::string_view bytes_of(const auto& value) {
 template <class T>
 T from_bytes(std::string_view bytes) {
   T value;
-  std::memcpy(&value, bytes.data(), sizeof value);
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
   return value;
 }
 

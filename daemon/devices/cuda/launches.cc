@@ -9,7 +9,7 @@ namespace {
 
 // Launching a graph takes about as long as launching two or three kernels.
 constexpr std::size_t kLeastLaunches = 4;
-constexpr int kSightingsUntilHot = 3;
+constexpr std::uint64_t kSightingsUntilHot = 3;
 
 std::string text_of(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
@@ -151,7 +151,7 @@ Replayer::Entry* Replayer::find(std::span<Launch> launches, CUstream stream) {
   Entry& entry = entries_[std::move(shape)];
   entry.last_seen = ++clock_;
   // It is built once: one that fails would fail again.
-  if (entry.sightings < kSightingsUntilHot && ++entry.sightings == kSightingsUntilHot) {
+  if (++entry.sightings == kSightingsUntilHot) {
     if (capturing_ == nullptr) {
       context_.enter().cuStreamCreateWithPriority(&capturing_, CU_STREAM_NON_BLOCKING, 0);
     }

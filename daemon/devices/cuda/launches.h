@@ -44,7 +44,7 @@ class Replayer {
   class Graph;
   struct Entry {
     std::uint64_t last_seen = 0;
-    int sightings = 0;
+    std::uint64_t sightings = 0;
     std::unique_ptr<Graph> graph;
   };
 
