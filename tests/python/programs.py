@@ -18,9 +18,14 @@ def endless(device=None):
     return oc.sum(oc.broadcast_to(oc.ones(1, oc.float32, device=device), (2**50,)))
 
 def children():
-    threads = os.listdir("/proc/self/task")
-    lists = (open(f"/proc/self/task/{thread}/children").read() for thread in threads)
-    return [int(pid) for text in lists for pid in text.split()]
+    "Not from each thread's own list, since a thread may be ending, and passing its children on."
+    def is_child(pid):
+        try:
+            with open(f"/proc/{pid}/stat", "rb") as stat:
+                return int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid()
+        except OSError:
+            return False
+    return [int(pid) for pid in os.listdir("/proc") if pid.isdigit() and is_child(pid)]
 """
 
 
