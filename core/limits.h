@@ -48,8 +48,20 @@ struct Limits {
   static constexpr std::size_t kStagingSlotBytes = 1 * kMiB;
   static constexpr std::size_t kMaxIdlePipes = 16;  // To each worker.
   static constexpr std::size_t kMaxSpareHostBytes =
-      1 * kGiB;                                      // A fetch's buffer, kept for the next.
-  static constexpr std::size_t kMaxStrangers = 256;  // Connections that have shown no ticket yet.
+      1 * kGiB;  // A fetch's buffer, kept for the next.
+
+  // Access. A stranger is a connection that has shown neither a token nor a ticket yet.
+  static constexpr std::size_t kMaxStrangers =
+      256;  // On the gRPC ports, and again on the bulk ones.
+  static constexpr std::size_t kMaxStrangerBytes = 32 * kMiB;  // What all may have sent.
+  static constexpr std::size_t kMaxTokens = 4096;
+  static constexpr std::size_t kMaxCredentialBytes = 1 * kMiB;  // A file of certificates or tokens.
+
+  // Diagnosis.
+  static constexpr std::size_t kMaxListedWaits = 10'000;
+  static constexpr std::size_t kMaxTraces = 4;               // Being taken at once.
+  static constexpr std::size_t kMaxTraceEvents = 1'048'576;  // That a worker holds for each.
+  static constexpr std::size_t kMaxScrapes = 16;             // Connections to the metrics port.
 
   // Collectives.
   static constexpr std::size_t kMaxRanks = 256;
@@ -97,6 +109,8 @@ struct Limits {
   std::chrono::milliseconds placeholder_timeout{60'000};
   // How long a peer may be silent before its transfers and groups fail.
   std::chrono::milliseconds peer_timeout{10'000};
+  // How long a connection may remain a stranger.
+  std::chrono::milliseconds stranger_timeout{10'000};
 };
 
 }  // namespace opchain

@@ -8,6 +8,9 @@ add_subdirectory(plugins)
 add_subdirectory(runtime)
 add_subdirectory(server)
 add_subdirectory(transfer)
+# These two add to opchain_server.
+add_subdirectory(diagnosis)
+add_subdirectory(metrics)
 
 add_library(opchain_daemon STATIC run.cc)
 target_link_libraries(opchain_daemon PUBLIC opchain_core PRIVATE opchain_config opchain_cuda opchain_host

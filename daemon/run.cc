@@ -1,6 +1,5 @@
 #include "daemon/run.h"
 
-#include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 
 #include "core/system/private_folder.h"
@@ -8,6 +7,7 @@
 #include "daemon/config/config.h"
 #include "daemon/devices/cuda/cuda_devices.h"
 #include "daemon/host/host.h"
+#include "daemon/host/logging.h"
 #include "daemon/server/server.h"
 
 namespace opchain::daemon {
@@ -55,15 +55,26 @@ Status add_gpus(Config& config, std::vector<std::unique_ptr<Device>>& devices) {
   return {};
 }
 
+void reload(Server& server, const Result<Config>& config) {
+  if (!config.ok()) {
+    spdlog::error("got SIGHUP, and changed nothing: {}", config.status().message());
+    return;
+  }
+  server.reload(*config);
+  spdlog::set_level(spdlog::level::from_str(config->log_level));
+  spdlog::info("reloaded {} tokens{} and the log level", config->tokens.size(),
+               config->tls ? ", the certificates" : "");
+}
+
 }  // namespace
 
 int run(int argc, const char* const* argv,
         const std::function<std::unique_ptr<Device>(const DeviceOptions&)>& make_device) {
   std::variant<Config, int> configured = configure(argc, argv);
   if (const int* const exit_status = std::get_if<int>(&configured)) return *exit_status;
-  auto& config = std::get<Config>(configured);
-  spdlog::set_default_logger(spdlog::stderr_logger_mt("opchaind"));
-  spdlog::set_level(spdlog::level::from_str(config.log_level));
+  const Config& as_given = std::get<Config>(configured);
+  Config config = as_given;
+  start_logging(config);
   const auto give_up = [](const Status& status) {
     fmt::print(stderr, "opchaind: {}\n", status.message());
     return EXIT_FAILURE;
@@ -83,10 +94,14 @@ int run(int argc, const char* const* argv,
   spdlog::info("version {}, threads {}, memory limit {}", OPCHAIN_VERSION, config.threads,
                format_bytes(config.memory_limit_bytes));
 
-  const std::chrono::milliseconds grace =
-      (*host)->serve(std::bind_front(&Server::accept, server->get()),
-                     std::bind_front(&Server::accept_bulk, server->get()));
-  (*server)->drain(grace);
+  const std::chrono::milliseconds grace = (*host)->serve({
+      .accept = std::bind_front(&Server::accept, server->get()),
+      .accept_bulk = std::bind_front(&Server::accept_bulk, server->get()),
+      .accept_metrics = std::bind_front(&Server::accept_metrics, server->get()),
+      .reload = [&] { reload(**server, reconfigure(argc, argv, as_given)); },
+      .probe = std::bind_front(&Server::probe, server->get()),
+  });
+  (*server)->wind_down(grace);
   return EXIT_SUCCESS;
 }
 

@@ -33,13 +33,15 @@ add_library(
   convert.cc
   event_loop.cc
   graph_convert.cc
-  group_convert.cc)
+  group_convert.cc
+  tls.cc)
 add_proto(opchain_proto ${CMAKE_CURRENT_SOURCE_DIR} opchain/v1/tensor)
 add_proto(opchain_proto ${CMAKE_CURRENT_SOURCE_DIR} opchain/v1/group)
 add_proto(opchain_proto ${CMAKE_CURRENT_SOURCE_DIR} opchain/v1/op)
 add_proto(opchain_proto ${CMAKE_CURRENT_SOURCE_DIR} opchain/v1/bulk)
 add_proto(opchain_proto ${CMAKE_CURRENT_SOURCE_DIR} opchain/v1/worker SERVICE)
 add_proto(opchain_proto ${CMAKE_CURRENT_SOURCE_DIR} opchain/v1/admin SERVICE)
+add_proto(opchain_proto ${CMAKE_CURRENT_SOURCE_DIR} opchain/v1/diagnosis SERVICE)
 add_proto(opchain_proto ${GRPC_PROTO_DIR} grpc/health/v1/health SERVICE)
 target_include_directories(opchain_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(opchain_proto PUBLIC opchain_graph opchain_system protobuf::libprotobuf

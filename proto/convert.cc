@@ -7,7 +7,7 @@ namespace opchain::wire {
 namespace {
 
 static_assert(static_cast<int>(DType::kFloat64) == v1::DType_MAX);
-static_assert(static_cast<int>(ErrorCode::kDeviceLost) == v1::ErrorCode_MAX);
+static_assert(static_cast<int>(ErrorCode::kDraining) == v1::ErrorCode_MAX);
 static_assert(static_cast<int>(Cause::kDivisionByZero) == v1::Error::Cause_MAX);
 
 template <class... Cases>

@@ -11,4 +11,6 @@ add_executable(
   workers.cc)
 target_link_libraries(opchainctl PRIVATE opchain_client_objects CLI11::CLI11
                                          nlohmann_json::nlohmann_json)
+add_subdirectory(credentials)
+add_subdirectory(diagnosis)
 install(TARGETS opchainctl)

@@ -15,6 +15,7 @@ inline constexpr std::chrono::seconds kDefaultTimeout{10};
 struct GlobalOptions {
   std::vector<std::string> workers;
   std::string token_file;
+  std::string credentials;
   std::chrono::milliseconds timeout = kDefaultTimeout;
   bool json = false;
 };
@@ -37,6 +38,27 @@ struct FileOptions {
   std::string tensor;  // Its name within a safetensors file.
 };
 
+struct WhyOptions {
+  std::string job;  // An id or a name. Empty for all.
+};
+
+struct TraceOptions {
+  std::string path;
+  std::string job;
+  // Ctrl-C ends it sooner, and keeps what it has.
+  std::chrono::milliseconds duration = std::chrono::seconds(5);
+};
+
+struct CredentialsOptions {
+  std::string folder;
+  // NAME, or NAME=HOST,HOST,... with all the names and addresses that it is dialled by.
+  std::vector<std::string> nodes;
+  // NAME, or NAME=QUOTA.
+  std::vector<std::string> clients;
+  std::vector<std::string> admins;
+  std::uint64_t days = 825;
+};
+
 // status.cc
 void show_status(const GlobalOptions& global, Printer& printer);
 
@@ -52,5 +74,12 @@ void remove_object(const GlobalOptions& global, const std::string& name, Printer
 // session.cc
 void list_sessions(const GlobalOptions& global, Printer& printer);
 void close_session(const GlobalOptions& global, std::uint64_t number, Printer& printer);
+
+// diagnosis/
+void explain_waits(const GlobalOptions& global, const WhyOptions& why, Printer& printer);
+void record_trace(const GlobalOptions& global, const TraceOptions& trace, Printer& printer);
+
+// credentials/
+void create_credentials(const CredentialsOptions& options, Printer& printer);
 
 }  // namespace opchain::ctl

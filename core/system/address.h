@@ -17,6 +17,8 @@ struct Address {
   // or a host, without brackets, and a port. A listener's port 0 means any free one.
   std::string host = {};
   std::uint16_t port = kDefaultPort;
+  // NAME@host:port: what the worker's certificate must say, if not `host`.
+  std::string name = {};
 
   bool is_unix() const { return !path.empty(); }
   bool operator==(const Address&) const = default;

@@ -16,6 +16,7 @@ namespace {
 
 constexpr std::size_t kMinTokenBytes = 16;
 constexpr std::size_t kMaxTokenBytes = 1024;
+constexpr std::size_t kMaxTokenNameBytes = 64;
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 
 }  // namespace
@@ -26,17 +27,37 @@ Result<std::string> read_token_file(const std::filesystem::path& path) {
   if (token->starts_with(kByteOrderMark)) token->erase(0, kByteOrderMark.size());
   absl::StripAsciiWhitespace(&*token);
 
-  const auto unusable = [&](std::string_view rule) {
-    return failure(ErrorCode::kBadFile, "the token in {} must {}; `openssl rand -hex 16` makes one",
-                   quote(path.native()), rule);
-  };
-  if (!std::ranges::all_of(*token, absl::ascii_isprint)) {
-    return unusable("be a single line of printable ASCII");
-  }
-  if (token->size() < kMinTokenBytes || token->size() > kMaxTokenBytes) {
-    return unusable(fmt::format("have {} to {} characters", kMinTokenBytes, kMaxTokenBytes));
+  if (const Status fault = check_token(*token); !fault.ok()) {
+    return failure(ErrorCode::kBadFile, "the token in {}: {}", quote(path.native()),
+                   fault.message());
   }
   return token;
+}
+
+Status check_token(std::string_view token) {
+  const auto unusable = [](std::string_view rule) {
+    return invalid("it must {}; `openssl rand -hex 16` makes one", rule);
+  };
+  if (!std::ranges::all_of(token, absl::ascii_isprint)) {
+    return unusable("be a single line of printable ASCII");
+  }
+  if (token.size() < kMinTokenBytes || token.size() > kMaxTokenBytes) {
+    return unusable(fmt::format("have {} to {} characters", kMinTokenBytes, kMaxTokenBytes));
+  }
+  return {};
+}
+
+Status check_token_name(std::string_view name) {
+  const auto allowed = [](char c) {
+    return absl::ascii_isalnum(c) || c == '_' || c == '.' || c == '@' || c == '-';
+  };
+  if (name.empty() || name.size() > kMaxTokenNameBytes || !std::ranges::all_of(name, allowed)) {
+    return invalid("a token's name has 1 to {} of A-Z, a-z, 0-9 and _.@-", kMaxTokenNameBytes);
+  }
+  if (name == kLocalCaller || name == kDefaultCaller) {
+    return invalid("the name {} is the worker's own; choose another", name);
+  }
+  return {};
 }
 
 std::string random_secret() {

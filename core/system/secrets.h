@@ -14,6 +14,16 @@ namespace opchain {
 // the white space or byte order mark around them. No error shows the contents.
 Result<std::string> read_token_file(const std::filesystem::path& path);
 
+// The rule for a token's text, and the one for the name that a worker knows it by. Neither error
+// repeats the text.
+Status check_token(std::string_view token);
+Status check_token_name(std::string_view name);
+
+// The names of whoever comes through a Unix socket, and of the token in `token_file`. Both are
+// admins.
+inline constexpr char kLocalCaller[] = "local";
+inline constexpr char kDefaultCaller[] = "default";
+
 // From the system's secure generator: 128 bits as hexadecimal digits, and 64 bits.
 std::string random_secret();
 std::uint64_t random_number();

@@ -1,5 +1,7 @@
 #include "daemon/config/config.h"
 
+#include <spdlog/spdlog.h>
+
 #include <cstdio>
 #include <cstdlib>
 
@@ -35,6 +37,24 @@ std::variant<Config, int> configure(int argc, const char* const* argv) {
   if (!loaded.ok()) return refuse(loaded.status());
   for (const std::string& warning : loaded->warnings) complain(warning);
   if (line->check_config) return answer(describe(*loaded));
+  return std::move(loaded->config);
+}
+
+Result<Config> reconfigure(int argc, const char* const* argv, const Config& running) {
+  const Result<CommandLine> line = parse_command_line(argc, argv);
+  if (!line.ok()) return line.status();
+  Result<LoadedConfig> loaded = load_config(*line);
+  if (!loaded.ok()) return loaded.status();
+  if (loaded->config.tls.has_value() != running.tls.has_value()) {
+    return invalid("turning TLS on or off takes a restart");
+  }
+  for (const Setting& setting : settings()) {
+    const bool reloadable = setting.key == "log_level" || setting.key == "token_file" ||
+                            setting.key == "named_tokens" || setting.key == "credentials";
+    if (!reloadable && setting.show(loaded->config) != setting.show(running)) {
+      spdlog::warn("the change of {} takes a restart", setting.key);
+    }
+  }
   return std::move(loaded->config);
 }
 

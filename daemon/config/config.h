@@ -11,6 +11,8 @@
 #include "core/limits.h"
 #include "core/system/address.h"
 #include "core/system/channel_kind.h"
+#include "core/system/tls_files.h"
+#include "daemon/config/tokens.h"
 #include "daemon/runtime/fusion_mode.h"
 
 namespace opchain::daemon {
@@ -35,11 +37,18 @@ struct GpuChoice {
   std::vector<int> ordinals = {};
 };
 
-// Complete and checked: defaults are filled in, and the token has been read.
+enum class LogFormat : std::uint8_t { kText, kJson };
+
+// Complete and checked: defaults are filled in, and the credentials have been read.
 struct Config {
   std::vector<Address> listen;
   std::filesystem::path token_file;
-  std::string token;
+  std::filesystem::path named_tokens;
+  std::filesystem::path credentials;
+  bool mutual_tls = false;
+  // Not settings: what those files hold.
+  std::vector<Token> tokens;
+  std::optional<TlsFiles> tls;
   bool trusted_network = false;
   std::optional<Address> advertise;
   // The best that it offers and uses.
@@ -68,7 +77,9 @@ struct Config {
   Fusion fusion = Fusion::kHot;
   std::vector<std::filesystem::path> plugins;
 
+  std::optional<Address> metrics;
   std::string log_level = "info";
+  LogFormat log_format = LogFormat::kText;
   std::chrono::milliseconds shutdown_grace{10'000};
   // A socket to the process that launched the worker. The worker writes its listeners' addresses
   // there, one to a line with an empty line after, and exits when the other end closes.
@@ -80,5 +91,9 @@ struct Config {
 // The configuration to run with, or the status to exit with after a message has been printed: for
 // --help, --version, --check-config and any mistake.
 std::variant<Config, int> configure(int argc, const char* const* argv);
+
+// The same again, for a worker that started with `running`. Only the log level, the tokens and the
+// certificates can change, and this warns of any other difference.
+Result<Config> reconfigure(int argc, const char* const* argv, const Config& running);
 
 }  // namespace opchain::daemon

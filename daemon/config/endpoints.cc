@@ -31,10 +31,11 @@ SocketAddress to_endpoint(const addrinfo& info) {
 
 Result<std::vector<SocketAddress>> permitted_endpoints(const Address& listener,
                                                        const Config& config) {
-  if (config.token.empty()) {
+  if (config.tokens.empty()) {
     return invalid(
         "{} needs a token, as every TCP listener does; make one with `openssl rand -hex 16 > "
-        "FILE` and give it as --token-file or token_file",
+        "FILE` and give it as --token-file or token_file, or give credentials from `opchainctl "
+        "credentials create`",
         to_string(listener));
   }
 
@@ -50,9 +51,10 @@ Result<std::vector<SocketAddress>> permitted_endpoints(const Address& listener,
   std::vector<SocketAddress> endpoints;
   for (; found != nullptr; found = found->ai_next) {
     SocketAddress endpoint = to_endpoint(*found);
-    if (!config.trusted_network && !is_loopback(*found->ai_addr)) {
+    if (!config.tls && !config.trusted_network && !is_loopback(*found->ai_addr)) {
       return invalid(
-          "{}{} is beyond loopback, and the token and all data would travel unencrypted; if you "
+          "{}{} is beyond loopback, and the token and all data would travel unencrypted; give "
+          "credentials from `opchainctl credentials create` or, if you "
           "trust that network, say so with --trusted-network or `trusted_network: true`",
           to_string(listener), endpoint.ip == listener.host ? "" : " (" + endpoint.ip + ")");
     }

@@ -16,8 +16,8 @@ struct SocketAddress {
   std::string ip;  // For messages.
 };
 
-// Every IP address of `listener`, once. Fails without a token, and without trusted_network if any
-// of them is beyond loopback. This is the only way to get something to bind, so a name that
+// Every IP address of `listener`, once. Fails without a token, and without TLS or trusted_network
+// if any of them is beyond loopback. This is the only way to get something to bind, so a name that
 // changes its meaning after the configuration was checked still can't expose the worker.
 Result<std::vector<SocketAddress>> permitted_endpoints(const Address& listener,
                                                        const Config& config);

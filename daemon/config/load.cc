@@ -78,14 +78,44 @@ void fill_in_defaults(LoadedConfig& loaded) {
   if (config.memory_limit_bytes == 0) config.memory_limit_bytes = default_memory_limit_bytes();
 }
 
+Status read_credentials(LoadedConfig& loaded) {
+  Config& config = loaded.config;
+  if (!config.credentials.empty()) {
+    Result<TlsFiles> tls = read_tls_files(config.credentials, TlsRole::kWorker);
+    if (!tls.ok()) return blame(loaded.origins.at("credentials"), tls.status());
+    config.tls = std::move(*tls);
+    const std::filesystem::path beside = config.credentials / kNamedTokensFile;
+    if (std::error_code ignored;
+        !loaded.origins.contains("named_tokens") && std::filesystem::exists(beside, ignored)) {
+      config.named_tokens = beside;
+      loaded.origins["named_tokens"] = loaded.origins.at("credentials");
+    }
+  } else if (config.mutual_tls) {
+    return invalid("{}: it needs credentials, the folder with the certificates",
+                   loaded.origins.at("mutual_tls"));
+  }
+  if (!config.named_tokens.empty()) {
+    Result<std::vector<Token>> tokens = read_named_tokens(config.named_tokens);
+    if (!tokens.ok()) return blame(loaded.origins.at("named_tokens"), tokens.status());
+    config.tokens = std::move(*tokens);
+  }
+  if (!config.token_file.empty()) {
+    Result<std::string> secret = read_token_file(config.token_file);
+    if (!secret.ok()) return blame(loaded.origins.at("token_file"), secret.status());
+    if (const auto twin = std::ranges::find(config.tokens, *secret, &Token::secret);
+        twin != config.tokens.end()) {
+      return invalid("{}: its token is already that of {}", loaded.origins.at("token_file"),
+                     twin->name);
+    }
+    config.tokens.push_back({kDefaultCaller, Role::kAdmin, std::move(*secret)});
+  }
+  return {};
+}
+
 // What depends on the machine is checked only for the values in force.
 Status check_against_machine(LoadedConfig& loaded) {
-  Config& config = loaded.config;
-  if (!config.token_file.empty()) {
-    Result<std::string> token = read_token_file(config.token_file);
-    if (!token.ok()) return blame(loaded.origins.at("token_file"), token.status());
-    config.token = std::move(*token);
-  }
+  OPCHAIN_RETURN_IF_FAILED(read_credentials(loaded));
+  const Config& config = loaded.config;
   if (std::error_code error;
       !config.data_dir.empty() && !std::filesystem::is_directory(config.data_dir, error)) {
     return invalid("{}: {} is not a folder{}", loaded.origins.at("data_dir"),
@@ -95,6 +125,10 @@ Status check_against_machine(LoadedConfig& loaded) {
     if (listener.is_unix()) continue;
     const Status status = permitted_endpoints(listener, config).status();
     if (!status.ok()) return blame(loaded.origins.at("listen"), status);
+  }
+  if (config.metrics) {
+    const Status status = permitted_endpoints(*config.metrics, config).status();
+    if (!status.ok()) return blame(loaded.origins.at("metrics"), status);
   }
   return {};
 }

@@ -17,11 +17,11 @@ struct LoadedConfig {
   std::vector<std::string> warnings;
 };
 
-// Reads the environment, the configuration file and the token. A malformed value is an error even
-// where a stronger source overrides it.
+// Reads the environment, the configuration file and the credentials. A malformed value is an error
+// even where a stronger source overrides it.
 Result<LoadedConfig> load_config(const CommandLine& line);
 
-// The settings in force as YAML, with their origins as comments. It never shows the token.
+// The settings in force as YAML, with their origins as comments. It never shows a secret.
 std::string describe(const LoadedConfig& loaded);
 
 }  // namespace opchain::daemon

@@ -117,6 +117,7 @@ struct Choice : Kind {
 };
 
 constexpr std::array kFusionModes = {"off", "hot", "always"};
+constexpr std::array kLogFormats = {"text", "json"};
 
 struct Gpus {
   static constexpr Form kForm = Form::kList;
@@ -226,6 +227,20 @@ struct DialledAddress : Kind {
   }
 };
 
+// Its port has no default, since the usual one is the worker's own.
+struct MetricsAddress : DialledAddress {
+  static Result<std::optional<Address>> parse(const Assignment& given) {
+    const std::string& text = given.values[0];
+    if (text.empty()) return std::optional<Address>();
+    const Result<Address> address = parse_address(text);
+    if (!address.ok()) return address.status();
+    if (address->is_unix() || !text.ends_with(fmt::format(":{}", address->port))) {
+      return invalid("{} is not a host and a port, such as 127.0.0.1:9470", quote(text));
+    }
+    return std::optional(*address);
+  }
+};
+
 template <class T>
 auto& field(auto& config, T Config::* member) {
   return config.*member;
@@ -255,9 +270,15 @@ std::span<const Setting> settings() {
   static const std::vector<Setting> kTable = {
       row("listen", &Config::listen, Listeners{},
           "unix:PATH, host:port or [v6]:port; repeatable (default: a private socket)"),
-      row("token_file", &Config::token_file, Path{}, "The token for clients; TCP needs one"),
+      row("token_file", &Config::token_file, Path{},
+          "One token, which may do everything; TCP needs a token"),
+      row("named_tokens", &Config::named_tokens, Path{},
+          "A YAML file of tokens with roles and quotas (default: tokens.yaml in credentials)"),
+      row("credentials", &Config::credentials, Path{},
+          "A folder with ca.crt, tls.crt and tls.key, which turns TLS on"),
+      row("mutual_tls", &Config::mutual_tls, Switch{}, "Accept only those who show a certificate"),
       row("trusted_network", &Config::trusted_network, Switch{},
-          "Allow listening beyond loopback, although nothing is encrypted"),
+          "Allow listening beyond loopback without TLS, and NCCL and UCC between hosts"),
       row("advertise", &Config::advertise, DialledAddress{},
           "Where other workers reach this one (default: where the client did)"),
       row("channel", &Config::channel, Choice<Channel, kChannelNames>{},
@@ -281,6 +302,10 @@ std::span<const Setting> settings() {
           "Which runs of ops become one kernel: off, hot or always (default: hot)"),
       row("plugins", &Config::plugins, Paths{},
           "A shared library with custom ops; repeatable (default: none)"),
+      row("metrics", &Config::metrics, MetricsAddress{},
+          "Where Prometheus finds /metrics, as host:port (default: nowhere)"),
+      row("log_format", &Config::log_format, Choice<LogFormat, kLogFormats>{},
+          "text or json (default: text)"),
       row("log_level", &Config::log_level, LogLevel{},
           "trace, debug, info, warning, error or off (default: info)"),
       row("shutdown_grace", &Config::shutdown_grace, kDurationOrZero,
@@ -298,6 +323,7 @@ std::span<const Setting> settings() {
       row("limits.pool_idle", &Limits::pool_idle, Duration{}),
       row("limits.placeholder_timeout", &Limits::placeholder_timeout, Duration{}),
       row("limits.peer_timeout", &Limits::peer_timeout, Duration{}),
+      row("limits.stranger_timeout", &Limits::stranger_timeout, Duration{}),
   };
   return kTable;
 }

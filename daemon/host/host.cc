@@ -24,6 +24,7 @@ namespace {
 
 namespace asio = boost::asio;
 using boost::system::error_code;
+using std::chrono::microseconds;
 using std::chrono::milliseconds;
 using Accept = Host::Accept;
 
@@ -112,7 +113,13 @@ class AsioHost final : public Host {
       Result<Listener> listener = open_with_room(address, config);
       if (!listener.ok()) return listener.status();
       addresses_.push_back(listener->address());
-      listeners_.push_back(std::move(*listener));
+      listeners_.push_back({std::move(*listener), &Handlers::accept});
+    }
+    if (config.metrics) {
+      Result<Listener> listener = Listener::open(*config.metrics, config);
+      if (!listener.ok()) return listener.status();
+      metrics_ = listener->address();
+      listeners_.push_back({std::move(*listener), &Handlers::accept_metrics});
     }
     if (config.channel != Channel::kGrpc) open_bulk(config);
     return {};
@@ -122,19 +129,19 @@ class AsioHost final : public Host {
 
   const BulkEndpoints& bulk_endpoints() const override { return bulk_; }
 
-  milliseconds serve(const Accept& accept, const Accept& accept_bulk) override {
+  milliseconds serve(const Handlers& handlers) override {
     std::list<Acceptor> acceptors;
-    for (std::size_t n = 0; n < listeners_.size(); ++n) {
-      for (const Descriptor& socket : listeners_[n].sockets()) {
-        acceptors.emplace_back(io_, socket, listeners_[n].address(),
-                               n < addresses_.size() ? accept : accept_bulk);
+    for (const auto& [listener, handler] : listeners_) {
+      for (const Descriptor& socket : listener.sockets()) {
+        acceptors.emplace_back(io_, socket, listener.address(), handlers.*handler);
       }
     }
-    signals_.async_wait([this](const error_code& error, int signal) {
-      if (!error) stop(signal == SIGINT ? "got SIGINT" : "got SIGTERM", shutdown_grace_);
-    });
+    watch_signals(handlers);
     if (parent_.is_open()) watch_parent();
     announce();
+    if (std::uint64_t patience_us = 0; ::sd_watchdog_enabled(0, &patience_us) > 0) {
+      feed_watchdog(handlers, microseconds(patience_us / 3));
+    }
 
     io_.run();
 
@@ -143,6 +150,7 @@ class AsioHost final : public Host {
     signals_.clear();
     std::signal(SIGTERM, exit_at_once);
     std::signal(SIGINT, exit_at_once);
+    std::signal(SIGHUP, SIG_IGN);
     ::sd_notify(0, "STOPPING=1");
     return grace_;
   }
@@ -155,7 +163,7 @@ class AsioHost final : public Host {
         spdlog::warn("large tensors will travel slowly: {}", listener.status().message());
         return false;
       }
-      listeners_.push_back(std::move(*listener));
+      listeners_.push_back({std::move(*listener), &Handlers::accept_bulk});
       return true;
     };
     for (const Address& address : addresses_) {
@@ -179,10 +187,34 @@ class AsioHost final : public Host {
       spdlog::info("listening on {}", to_string(address));
       lines += to_string(address) + "\n";
     }
+    if (metrics_) spdlog::info("metrics are at {}", to_string(*metrics_));
     ::sd_notify(0, "READY=1");
     if (!parent_.is_open()) return;
     error_code ignored;  // If the parent has gone already, watch_parent() sees that.
     asio::write(parent_, asio::buffer(lines + "\n"), ignored);
+  }
+
+  void watch_signals(const Handlers& handlers) {
+    signals_.async_wait([this, &handlers](const error_code& error, int signal) {
+      if (error) return;
+      if (signal != SIGHUP) {
+        return stop(signal == SIGINT ? "got SIGINT" : "got SIGTERM", shutdown_grace_);
+      }
+      // Type=notify-reload wants the time, which steady_clock reads from the same clock.
+      const auto now = std::chrono::steady_clock::now().time_since_epoch();
+      ::sd_notify(0, fmt::format("RELOADING=1\nMONOTONIC_USEC={}", now / microseconds(1)).c_str());
+      handlers.reload();
+      ::sd_notify(0, "READY=1");
+      watch_signals(handlers);
+    });
+  }
+
+  void feed_watchdog(const Handlers& handlers, microseconds interval) {
+    handlers.probe([] { ::sd_notify(0, "WATCHDOG=1"); });
+    watchdog_.expires_after(interval);
+    watchdog_.async_wait([this, &handlers, interval](const error_code& error) {
+      if (!error) feed_watchdog(handlers, interval);
+    });
   }
 
   void watch_parent() {
@@ -202,11 +234,12 @@ class AsioHost final : public Host {
   milliseconds grace_{0};
   asio::io_context io_{1};
   // Holds a signal that comes before serve(), which then still removes the sockets.
-  asio::signal_set signals_{io_, SIGTERM, SIGINT};
+  asio::signal_set signals_{io_, SIGTERM, SIGINT, SIGHUP};
+  asio::steady_timer watchdog_{io_};
   asio::posix::stream_descriptor parent_{io_};
   char unread_ = 0;
-  // One for each address, and then the bulk endpoints.
-  std::vector<Listener> listeners_;
+  std::vector<std::pair<Listener, Accept Handlers::*>> listeners_;
+  std::optional<Address> metrics_;
   std::vector<Address> addresses_;
   BulkEndpoints bulk_;
 };

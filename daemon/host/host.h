@@ -15,9 +15,20 @@ namespace opchain::daemon {
 class Host {
  public:
   using Accept = std::function<void(Descriptor)>;
+  // All are called on the thread that serves.
+  struct Handlers {
+    // A new connection is non-blocking, and without Nagle's delay.
+    Accept accept;
+    Accept accept_bulk;
+    Accept accept_metrics;
+    // On SIGHUP.
+    std::function<void()> reload;
+    // For systemd's watchdog: calls its argument, on any thread, if the worker is alive.
+    std::function<void(std::function<void()>)> probe;
+  };
 
-  // Binds exactly the configured addresses and their bulk endpoints, and takes over SIGTERM, SIGINT
-  // and SIGPIPE.
+  // Binds exactly the configured addresses and their bulk endpoints, and takes over SIGTERM,
+  // SIGINT, SIGHUP and SIGPIPE.
   static Result<std::unique_ptr<Host>> bind(const Config& config);
 
   virtual ~Host() = default;
@@ -26,10 +37,9 @@ class Host {
   virtual const std::vector<Address>& addresses() const = 0;
   virtual const BulkEndpoints& bulk_endpoints() const = 0;
 
-  // Tells the parent and systemd that the worker is ready, and hands each new connection
-  // (non-blocking, and without Nagle's delay) to one of these, on this thread. On SIGTERM, SIGINT
-  // or the parent's end it closes the listeners and returns how long running work may go on.
-  virtual std::chrono::milliseconds serve(const Accept& accept, const Accept& accept_bulk) = 0;
+  // Tells the parent and systemd that the worker is ready. On SIGTERM, SIGINT or the parent's end
+  // it closes the listeners and returns how long running work may go on.
+  virtual std::chrono::milliseconds serve(const Handlers& handlers) = 0;
 };
 
 }  // namespace opchain::daemon

@@ -15,10 +15,12 @@ std::string exact(std::size_t bytes) {
 
 }  // namespace
 
-Account::Account(Memory& memory, std::unique_ptr<Heap> heap, std::size_t quota_bytes)
+Account::Account(Memory& memory, std::unique_ptr<Heap> heap, std::size_t quota_bytes,
+                 const std::string& owner)
     : memory_(memory),
       heap_(std::move(heap)),
-      quota_bytes_(std::min(quota_bytes, memory.limit_bytes_)) {
+      quota_bytes_(std::min(quota_bytes, memory.limit_bytes_)),
+      allowance_(memory.allowance_of(owner)) {
   memory_.accounts_.push_back(*this);
 }
 
@@ -30,7 +32,9 @@ Account::~Account() {
 }
 
 Ref<Storage> Account::try_allocate(std::size_t bytes, const Stream* user) {
-  if (!within_quota(bytes) || bytes > memory_.limit_bytes_ - memory_.used_bytes_) return nullptr;
+  if (!within_quota(bytes) || !allowance_->admits(bytes) ||
+      bytes > memory_.limit_bytes_ - memory_.used_bytes_)
+    return nullptr;
   std::byte* data = heap_->allocate_for(user, bytes);
   if (data == nullptr && memory_.pooled_bytes_ > 0) {
     memory_.trim(0, nullptr);
@@ -38,6 +42,7 @@ Ref<Storage> Account::try_allocate(std::size_t bytes, const Stream* user) {
   }
   if (data == nullptr) return nullptr;
   used_bytes_ += bytes;
+  allowance_->used_bytes += bytes;
   memory_.used_bytes_ += bytes;
   memory_.peak_bytes_ = std::max(memory_.peak_bytes_, memory_.used_bytes_);
   memory_.review_pool(*this);
@@ -60,25 +65,48 @@ bool Account::is_misplaced(const Storage& storage) const {
 void Account::release(std::byte* data, std::size_t bytes, bool reusable) {
   if (reusable) heap_->release(data, bytes);
   used_bytes_ -= bytes;
+  allowance_->used_bytes -= bytes;
   memory_.used_bytes_ -= bytes;
   memory_.review_pool(*this);
   memory_.on_release_();
 }
 
 Status Account::shortage(std::size_t bytes) const {
-  const bool by_quota = !within_quota(bytes) && quota_bytes_ < memory_.limit_bytes_;
-  const std::size_t used = by_quota ? used_bytes_ : memory_.used_bytes_;
-  const std::size_t limit = by_quota ? quota_bytes_ : memory_.limit_bytes_;
-  const char* const where = by_quota               ? "in the session's quota"
-                            : bytes > limit - used ? "on the device"
-                                                   : "in the system";
-  return failure(ErrorCode::kOutOfMemory, "out of memory {}: wanted {}, used {}, limit {}", where,
-                 exact(bytes), exact(used), exact(limit));
+  const auto short_of = [&](std::string_view where, std::size_t used, std::size_t limit) {
+    return failure(ErrorCode::kOutOfMemory, "out of memory {}: wanted {}, used {}, limit {}", where,
+                   exact(bytes), exact(used), exact(limit));
+  };
+  const std::size_t limit = memory_.limit_bytes_;
+  if (!allowance_->admits(bytes) && allowance_->quota_bytes < limit) {
+    return short_of("in the quota of the token " + quote(allowance_->owner), allowance_->used_bytes,
+                    allowance_->quota_bytes);
+  }
+  if (!within_quota(bytes) && quota_bytes_ < limit) {
+    return short_of("in the session's quota", used_bytes_, quota_bytes_);
+  }
+  return short_of(bytes > limit - memory_.used_bytes_ ? "on the device" : "in the system",
+                  memory_.used_bytes_, limit);
 }
 
 Memory::Memory(Loop& loop, const Limits& limits, std::size_t limit_bytes,
                std::function<void()> on_release)
     : loop_(loop), limits_(limits), limit_bytes_(limit_bytes), on_release_(std::move(on_release)) {}
+
+const Ref<Allowance>& Memory::allowance_of(const std::string& owner) {
+  Ref<Allowance>& allowance = allowances_[owner];
+  if (allowance == nullptr) {
+    allowance = new Allowance;
+    allowance->owner = owner;
+  }
+  return allowance;
+}
+
+void Memory::set_quotas(const Quotas& quotas) {
+  std::erase_if(allowances_, [](const auto& entry) { return entry.second->use_count() == 1; });
+  for (const auto& [owner, allowance] : allowances_) allowance->quota_bytes = SIZE_MAX;
+  for (const auto& [owner, bytes] : quotas) allowance_of(owner)->quota_bytes = bytes;
+  on_release_();
+}
 
 bool Memory::count_pool(Account& account) {
   const std::size_t before = std::exchange(account.pooled_bytes_, account.heap_->pooled_bytes());

@@ -3,6 +3,7 @@
 
 #include <boost/intrusive/list.hpp>
 #include <functional>
+#include <map>
 #include <memory>
 
 #include "core/limits.h"
@@ -15,18 +16,34 @@ namespace opchain::daemon {
 class Storage;
 class Memory;
 
+// The most bytes for each token's name, on each device.
+using Quotas = std::map<std::string, std::size_t>;
+
+// What the accounts of one token have together.
+struct Allowance : Counted<Allowance> {
+  // A quota may be lowered past what is in use.
+  bool admits(std::size_t bytes) const { return used_bytes + bytes <= quota_bytes; }
+
+  std::string owner;
+  std::size_t quota_bytes = SIZE_MAX;
+  std::size_t used_bytes = 0;
+};
+
 // One session's share of a device. It lasts as long as its buffers, which may be published.
 class Account : public Counted<Account>, public boost::intrusive::list_base_hook<> {
  public:
-  Account(Memory& memory, std::unique_ptr<Heap> heap, std::size_t quota_bytes);
+  Account(Memory& memory, std::unique_ptr<Heap> heap, std::size_t quota_bytes,
+          const std::string& owner);
   ~Account();
 
   std::size_t used_bytes() const { return used_bytes_; }
 
   bool within_quota(std::size_t bytes) const { return bytes <= quota_bytes_ - used_bytes_; }
   // Whether `bytes` would fit if everything else were freed.
-  bool could_ever_fit(std::size_t bytes) const { return bytes <= quota_bytes_; }
-  // Null if the quota, the device's limit or the system has no room.
+  bool could_ever_fit(std::size_t bytes) const {
+    return bytes <= std::min(quota_bytes_, allowance_->quota_bytes);
+  }
+  // Null if a quota, the device's limit or the system has no room.
   Ref<Storage> try_allocate(std::size_t bytes, const Stream* user = nullptr);
   // Why try_allocate() fails: wanted, used and limit.
   Status shortage(std::size_t bytes) const;
@@ -48,6 +65,7 @@ class Account : public Counted<Account>, public boost::intrusive::list_base_hook
   Memory& memory_;
   std::unique_ptr<Heap> heap_;
   std::size_t quota_bytes_;
+  Ref<Allowance> allowance_;
   std::size_t used_bytes_ = 0;
   std::size_t pooled_bytes_ = 0;
 };
@@ -87,8 +105,14 @@ class Memory {
   std::size_t peak_bytes() const { return peak_bytes_; }
   std::size_t pooled_bytes() const { return pooled_bytes_; }
 
+  // A name that is left out has no quota.
+  void set_quotas(const Quotas& quotas);
+  const std::map<std::string, Ref<Allowance>>& allowances() const { return allowances_; }
+
  private:
   friend Account;
+
+  const Ref<Allowance>& allowance_of(const std::string& owner);
 
   // After each use of the account's heap.
   void review_pool(Account& account);
@@ -105,6 +129,7 @@ class Memory {
   std::size_t peak_bytes_ = 0;
   std::size_t pooled_bytes_ = 0;
   boost::intrusive::list<Account> accounts_;
+  std::map<std::string, Ref<Allowance>> allowances_;
   Timer idle_timer_;
   bool pool_in_use_ = false;
 };

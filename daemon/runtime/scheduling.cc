@@ -114,6 +114,7 @@ void Session::finish(Op& op, Status status) {
   --queued_ops_;
   credited_ops_ -= op.credited;
   queued_bytes_ -= op.credit_bytes;
+  ++ended_ops_;
   ++worker_.counters().ended_ops;
 
   if (op.extras != nullptr && op.extras->on_end) {

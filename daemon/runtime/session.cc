@@ -17,7 +17,7 @@ Session::Session(Worker& worker, std::uint64_t number, SessionOptions options,
       heard_(opened_) {
   for (const Worker::Place& place : worker.places()) {
     accounts_.emplace_back(new Account(*place.memory, place.device->make_heap(options_.sharing),
-                                       options_.quota_bytes));
+                                       options_.quota_bytes, options_.caller.name));
   }
   watch_lease();
 }

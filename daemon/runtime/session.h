@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "daemon/runtime/caller.h"
 #include "daemon/runtime/chain_table.h"
 #include "daemon/runtime/object_table.h"
 
@@ -15,6 +16,7 @@ struct SessionOptions {
   Duration lease = Limits::kDefaultLease;
   std::size_t quota_bytes = SIZE_MAX;
   Sharing sharing = Sharing::kPrivate;
+  Caller caller = {};
 };
 
 // No call runs an op. Ops run in turns that the session posts to the loop, so they see whole
@@ -46,6 +48,7 @@ class Session {
   Time opened() const { return opened_; }
   Time lease_end() const { return heard_ + options_.lease; }
   std::size_t queued_ops() const { return queued_ops_; }
+  std::uint64_t ended_ops() const { return ended_ops_; }
   std::size_t used_bytes() const;
 
   ObjectTable& objects() { return objects_; }
@@ -104,6 +107,7 @@ class Session {
   // Those of them that count against the client's credits.
   std::size_t credited_ops_ = 0;
   std::size_t queued_bytes_ = 0;
+  std::uint64_t ended_ops_ = 0;
 
   const Time opened_;
   Time heard_;

@@ -11,6 +11,13 @@ Status not_published(const std::string& name) {
   return failure(ErrorCode::kNotFound, "nothing is published as {}", quote(name));
 }
 
+Status check_owner(const std::string& name, const Publication& publication, const Caller& caller) {
+  if (caller.manages(publication.owner)) return {};
+  return failure(ErrorCode::kPermissionDenied,
+                 "{} belongs to the token {}, and only that or an admin may replace or remove it",
+                 quote(name), quote(publication.owner));
+}
+
 std::size_t limit_for(const Device& device, const WorkerOptions& options) {
   const std::size_t own = device.own_memory_bytes();
   if (own == 0) return options.memory_limit_bytes;
@@ -100,15 +107,20 @@ Session* Worker::find_session(std::uint64_t number) const {
 
 void Worker::forget(const Session& session) { sessions_.erase(session.number()); }
 
-Status Worker::publish(const std::string& name, Publication publication) {
+Status Worker::publish(const std::string& name, HeldTensor value, const SessionOptions& publisher) {
   if (name.empty() || name.size() > Limits::kMaxNameBytes) {
     return invalid("a name has 1 to {} bytes, not {}", Limits::kMaxNameBytes, name.size());
   }
-  if (catalog_.size() >= limits_.max_published && !catalog_.contains(name)) {
+  std::string owner = publisher.caller.name;
+  if (const auto old = catalog_.find(name); old != catalog_.end()) {
+    OPCHAIN_RETURN_IF_FAILED(check_owner(name, old->second, publisher.caller));
+    owner = old->second.owner;
+  } else if (catalog_.size() >= limits_.max_published) {
     return failure(ErrorCode::kLimitExceeded, "a worker has at most {} published objects",
                    limits_.max_published);
   }
-  catalog_.insert_or_assign(name, std::move(publication));
+  catalog_.insert_or_assign(
+      name, Publication{std::move(value), publisher.client, loop_.now(), std::move(owner)});
   return {};
 }
 
@@ -118,8 +130,16 @@ Result<const Publication*> Worker::lookup(const std::string& name) const {
   return &found->second;
 }
 
-Status Worker::unpublish(const std::string& name) {
-  return catalog_.erase(name) == 0 ? not_published(name) : Status();
+Status Worker::unpublish(const std::string& name, const Caller& caller) {
+  const auto found = catalog_.find(name);
+  if (found == catalog_.end()) return not_published(name);
+  OPCHAIN_RETURN_IF_FAILED(check_owner(name, found->second, caller));
+  catalog_.erase(found);
+  return {};
+}
+
+void Worker::set_quotas(const Quotas& quotas) {
+  for (Place& place : places_) place.memory->set_quotas(quotas);
 }
 
 std::int64_t Worker::add_heat(std::size_t signature, std::int64_t work) {

@@ -36,6 +36,8 @@ struct Publication {
   HeldTensor value;
   ClientInfo publisher;
   Time time;
+  // The name of the token that first published under this name.
+  std::string owner;
 };
 
 // All of it belongs to the loop's thread, so nothing in the runtime takes a lock. It may be
@@ -60,6 +62,9 @@ class Worker {
     std::uint64_t in_place_ops = 0;
     std::uint64_t fused_ops = 0;
     std::uint64_t plans = 0;
+    // Of tensors, to and from clients and peers.
+    std::uint64_t sent_bytes = 0;
+    std::uint64_t received_bytes = 0;
   };
   // By number. A closed session stays until its running ops have ended.
   using Sessions = std::map<std::uint64_t, std::unique_ptr<Session>>;
@@ -74,9 +79,12 @@ class Worker {
   Session* find_session(std::uint64_t number) const;
 
   const Catalog& catalog() const { return catalog_; }
-  Status publish(const std::string& name, Publication publication);
+  // Only a name's owner or an admin may replace or remove it.
+  Status publish(const std::string& name, HeldTensor value, const SessionOptions& publisher);
   Result<const Publication*> lookup(const std::string& name) const;
-  Status unpublish(const std::string& name);
+  Status unpublish(const std::string& name, const Caller& caller);
+
+  void set_quotas(const Quotas& quotas);
 
   const std::string& name() const { return name_; }
   // Different for each run of the worker.

@@ -4,8 +4,11 @@ add_library(
   opchain_server STATIC
   admin_service.cc
   bulk_service.cc
+  connections.cc
+  drain.cc
   endpoint.cc
   frontend.cc
+  gate.cc
   health_service.cc
   messages.cc
   outbox.cc

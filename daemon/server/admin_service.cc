@@ -23,12 +23,14 @@ std::uint64_t milliseconds_between(Time from, Time to) {
   return static_cast<std::uint64_t>(std::max(to - from, Duration()) / std::chrono::milliseconds(1));
 }
 
-Result<Session*> find_session(Worker& worker, std::uint64_t number) {
-  if (Session* const session = worker.find_session(number)) return session;
+Result<Session*> find_session(Worker& worker, const Caller& caller, std::uint64_t number) {
+  Session* const session = worker.find_session(number);
+  if (session != nullptr && caller.manages(session->options().caller.name)) return session;
   return worker.error(ErrorCode::kNotFound, fmt::format("has no session {}", number));
 }
 
-Status get_status(Frontend& frontend, const v1::Empty& /*none*/, v1::WorkerStatus& status) {
+Status get_status(Frontend& frontend, const Caller& /*any*/, const v1::Empty& /*none*/,
+                  v1::WorkerStatus& status) {
   Worker& worker = frontend.worker;
   status.set_worker(worker.name());
   status.set_version(OPCHAIN_VERSION);
@@ -36,7 +38,10 @@ Status get_status(Frontend& frontend, const v1::Empty& /*none*/, v1::WorkerStatu
   status.set_incarnation(worker.incarnation());
   status.set_pid(::getpid());
   status.set_uptime_ms(milliseconds_between(frontend.started, frontend.loop.now()));
-  status.set_serving(frontend.serving && !worker.has_lost_a_device());
+  status.set_serving(frontend.serving());
+  status.set_stopping(frontend.stopping);
+  frontend.drain.describe(*status.mutable_drain());
+  status.set_refusals(frontend.gate.refusals());
   status.set_cuda(printable(frontend.config.cuda));
   for (const Address& address : frontend.config.listen) {
     status.add_listeners(printable(to_string(address)));
@@ -74,11 +79,11 @@ Status get_status(Frontend& frontend, const v1::Empty& /*none*/, v1::WorkerStatu
   return {};
 }
 
-Status list_sessions(Frontend& frontend, const v1::Empty& /*none*/,
+Status list_sessions(Frontend& frontend, const Caller& caller, const v1::Empty& /*none*/,
                      v1::ListSessionsResponse& response) {
   const Time now = frontend.loop.now();
   for (const auto& [number, session] : frontend.worker.sessions()) {
-    if (session->closed()) continue;
+    if (session->closed() || !caller.manages(session->options().caller.name)) continue;
     v1::SessionInfo& info = *response.add_sessions();
     info.set_number(number);
     encode(session->options().client, *info.mutable_client());
@@ -95,8 +100,9 @@ Status list_sessions(Frontend& frontend, const v1::Empty& /*none*/,
   return {};
 }
 
-Status end_session(Frontend& frontend, const v1::EndSessionRequest& request, v1::Empty& /*none*/) {
-  const Result<Session*> session = find_session(frontend.worker, request.number());
+Status end_session(Frontend& frontend, const Caller& caller, const v1::EndSessionRequest& request,
+                   v1::Empty& /*none*/) {
+  const Result<Session*> session = find_session(frontend.worker, caller, request.number());
   if (!session.ok()) return session.status();
   (*session)->close(frontend.worker.error(
       ErrorCode::kSessionClosed,
@@ -137,11 +143,11 @@ void describe(const Session& session, const Object& object, v1::ObjectInfo& info
   describe_value(session.worker(), object.value, object.created, info);
 }
 
-Status list_objects(Frontend& frontend, const v1::ListObjectsRequest& request,
+Status list_objects(Frontend& frontend, const Caller& caller, const v1::ListObjectsRequest& request,
                     v1::ListObjectsResponse& response) {
   Worker& worker = frontend.worker;
   if (request.session() != 0) {
-    OPCHAIN_RETURN_IF_FAILED(find_session(worker, request.session()).status());
+    OPCHAIN_RETURN_IF_FAILED(find_session(worker, caller, request.session()).status());
   }
   std::size_t room = Limits::kMaxListedObjects;
   if (request.limit() != 0) room = std::min<std::size_t>(room, request.limit());
@@ -163,6 +169,7 @@ Status list_objects(Frontend& frontend, const v1::ListObjectsRequest& request,
   for (const auto& [number, session] : worker.sessions()) {
     if (request.published_only() || (request.session() != 0 && request.session() != number))
       continue;
+    if (!caller.manages(session->options().caller.name)) continue;
     const ObjectTable& table = session->objects();
     response.set_total(response.total() + table.size());
     if (room == 0) continue;
@@ -178,7 +185,8 @@ Status list_objects(Frontend& frontend, const v1::ListObjectsRequest& request,
 // Describes the object, and returns its value if it is ready.
 Result<std::optional<HeldTensor>> find_object(Rpc& call, const v1::ObjectName& name,
                                               v1::ObjectInfo& info) {
-  OPCHAIN_RETURN_IF_FAILED(call.frontend.authenticate(call.context));
+  const Result<Caller> caller = call.authenticate();
+  if (!caller.ok()) return caller.status();
   Worker& worker = call.frontend.worker;
   if (!name.name().empty()) {
     const Result<const Publication*> publication = worker.lookup(name.name());
@@ -186,7 +194,7 @@ Result<std::optional<HeldTensor>> find_object(Rpc& call, const v1::ObjectName& n
     describe(worker, name.name(), **publication, info);
     return std::optional((*publication)->value);
   }
-  const Result<Session*> session = find_session(worker, name.session());
+  const Result<Session*> session = find_session(worker, *caller, name.session());
   if (!session.ok()) return session.status();
   const Object* const object = (*session)->objects().find(name.id());
   if (object == nullptr) {
@@ -251,11 +259,30 @@ wire::Detached read_object(std::unique_ptr<ReadCall> call) {
   co_await call->finish(status);
 }
 
-Status remove_object(Frontend& frontend, const v1::ObjectName& name, v1::Empty& /*none*/) {
+Status remove_object(Frontend& frontend, const Caller& caller, const v1::ObjectName& name,
+                     v1::Empty& /*none*/) {
   if (name.name().empty()) {
     return invalid("only a published object can be removed; closing a session frees its objects");
   }
-  return frontend.worker.unpublish(name.name());
+  return frontend.worker.unpublish(name.name(), caller);
+}
+
+Status drain(Frontend& frontend, const Caller& caller, const v1::DrainRequest& request,
+             v1::DrainState& state) {
+  OPCHAIN_RETURN_IF_FAILED(frontend.gate.require_admin(caller, "drain it"));
+  constexpr std::chrono::milliseconds kLongest = std::chrono::days(365);
+  if (std::cmp_greater(request.deadline_ms(), kLongest.count())) {
+    return invalid("a drain's deadline is at most {} away", format_duration(kLongest));
+  }
+  if (request.undo()) {
+    frontend.drain.undo();
+  } else if (request.has_deadline_ms()) {
+    frontend.drain.begin(std::chrono::milliseconds(request.deadline_ms()));
+  } else {
+    frontend.drain.begin(std::nullopt);
+  }
+  frontend.drain.describe(state);
+  return {};
 }
 
 class AdminService final : public Service {
@@ -268,6 +295,7 @@ class AdminService final : public Service {
     serve_unary(frontend, methods_, &Methods::RequestEndSession, end_session);
     serve_unary(frontend, methods_, &Methods::RequestListObjects, list_objects);
     serve_unary(frontend, methods_, &Methods::RequestRemoveObject, remove_object);
+    serve_unary(frontend, methods_, &Methods::RequestDrain, drain);
     serve<InspectCall>(frontend, methods_, &Methods::RequestInspectObject, inspect_object);
     serve<ReadCall>(frontend, methods_, &Methods::RequestReadObject, read_object);
   }

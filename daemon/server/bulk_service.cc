@@ -42,7 +42,7 @@ class BulkConnection {
     const Status status = co_await conversation_->receive(request_);
     co_await GoTo(frontend_.loop);
     if (!status.ok() && conversation_->answered) {
-      static_cast<void>(frontend_.deny(caller_, "a bulk request that it can't read"));
+      static_cast<void>(frontend_.gate.deny(caller_, "a bulk request that it can't read"));
     }
     co_return status.ok();
   }
@@ -93,8 +93,9 @@ class BulkConnection {
   bool join() {
     const Ticket ticket = wire::decode(request_.ticket());
     if (const Status fault = plane_.fabric.admit(ticket); !fault.ok()) {
-      return refuse(frontend_.deny(caller_, fault.message()));
+      return refuse(frontend_.gate.deny(caller_, fault.message()));
     }
+    frontend_.gate.welcome(caller_);
     if (say(reply_)) plane_.fabric.attach(ticket, conversation_->release());
     return false;
   }
@@ -102,7 +103,7 @@ class BulkConnection {
   Result<std::shared_ptr<Endpoint>> admit() {
     const bool gets = request_.kind() == v1::BulkRequest::GET;
     if (!gets && (request_.kind() != v1::BulkRequest::PUT || request_.has_ticket())) {
-      return frontend_.deny(caller_, "a bulk request that it doesn't know");
+      return frontend_.gate.deny(caller_, "a bulk request that it doesn't know");
     }
     if (request_.has_ticket()) return frontend_.redeem(wire::decode(request_.ticket()), caller_);
     if (request_.has_admission()) {
@@ -110,7 +111,8 @@ class BulkConnection {
       if (!endpoint.ok()) return endpoint;
       session_key_ = (*endpoint)->key();
     }
-    if (session_key_.empty()) return frontend_.deny(caller_, "a bulk request without a ticket");
+    if (session_key_.empty())
+      return frontend_.gate.deny(caller_, "a bulk request without a ticket");
     return frontend_.find(session_key_);
   }
 
@@ -248,7 +250,7 @@ wire::Detached serve_bulk(Frontend& frontend, Descriptor socket, Channel channel
     connection.emplace(frontend, std::move(*pipe), std::move(caller));
     open = co_await connection->receive(patience);
   } else if (pipe.status().code() == ErrorCode::kInvalidArgument) {
-    static_cast<void>(frontend.deny(caller, pipe.status().message()));
+    static_cast<void>(frontend.gate.deny(caller, pipe.status().message()));
   }
   --plane.strangers;
   while (open) {

@@ -15,6 +15,7 @@ struct Rpc {
   Rpc& operator=(const Rpc&) = delete;
   ~Rpc() { --frontend.calls; }
 
+  Result<Caller> authenticate() { return frontend.gate.authenticate(context); }
   // What to finish the call with. A failure also goes into the trailers, whole.
   grpc::Status conclusion(const Status& status);
 
@@ -91,14 +92,15 @@ wire::Detached finish_and_forget(std::unique_ptr<CallType> call, Status status) 
   co_await call->finish(status);
 }
 
-// For a unary method that needs the token and can answer at once.
+// For a unary method that needs a token and can answer at once.
 template <class Service, class Method, class Request, class Response>
 void serve_unary(Frontend& frontend, Service& service, Method method,
-                 Status (*handler)(Frontend&, const Request&, Response&)) {
+                 Status (*handler)(Frontend&, const Caller&, const Request&, Response&)) {
   using Unary = UnaryCall<Request, Response>;
   serve<Unary>(frontend, service, method, [handler](std::unique_ptr<Unary> call) {
-    Status status = call->frontend.authenticate(call->context);
-    if (status.ok()) status = handler(call->frontend, call->request, call->response);
+    const Result<Caller> caller = call->authenticate();
+    Status status = caller.status();
+    if (status.ok()) status = handler(call->frontend, *caller, call->request, call->response);
     finish_and_forget(std::move(call), std::move(status));
   });
 }

@@ -28,8 +28,9 @@ Result<std::shared_ptr<Endpoint>> Endpoint::open(Frontend& frontend, SessionOpti
   frontend.endpoints.emplace(endpoint->key_, endpoint);
   frontend.numbered.emplace((*session)->number(), endpoint);
   const ClientInfo& client = (*session)->options().client;
-  spdlog::info("session {} opened for job {}, pid {} on {}", (*session)->number(),
-               quote(client.job_name), client.pid, quote(client.host));
+  spdlog::info("session {} opened for job {}, pid {} on {}, as {}", (*session)->number(),
+               quote(client.job_name), client.pid, quote(client.host),
+               (*session)->options().caller.name);
   return endpoint;
 }
 
@@ -40,7 +41,7 @@ wire::Detached Endpoint::serve(std::shared_ptr<StreamCall> call) {
   wire::Step read;
 
   Result<std::shared_ptr<Endpoint>> found = invalid("the stream ended before it named a session");
-  if (Status denied = frontend.authenticate(call->context); !denied.ok()) {
+  if (Status denied = call->authenticate().status(); !denied.ok()) {
     found = denied;
   } else {
     call->stream.Read(&batch, read.begin());
@@ -144,6 +145,11 @@ Status Endpoint::hold(std::string_view op, Id id, bool by_ticket,
     object->ticket_spent = true;
   }
   return status;
+}
+
+void Endpoint::tell(const v1::DrainState& state) {
+  outbox_.add_drain(state);
+  write_soon();
 }
 
 void Endpoint::close_if_overfull() {

@@ -1,7 +1,5 @@
 #include "daemon/server/frontend.h"
 
-#include <spdlog/spdlog.h>
-
 #include "core/system/secrets.h"
 #include "daemon/server/call.h"
 #include "daemon/server/endpoint.h"
@@ -37,35 +35,24 @@ Result<std::shared_ptr<Endpoint>> check_ticket(Frontend& frontend, const Ticket&
   }
   if (same_secret(ticket.proof,
                   ticket_proof(found->second->key() + std::string(key_suffix), ticket.id))) {
+    frontend.gate.welcome(caller);
     return found->second;
   }
-  return frontend.deny(caller, "a ticket with a wrong proof");
+  return frontend.gate.deny(caller, "a ticket with a wrong proof");
 }
 
 }  // namespace
 
-Status Frontend::authenticate(const grpc::ServerContext& context) {
-  if (context.peer().starts_with("unix:")) return {};
-  const auto header = context.client_metadata().find(wire::kAuthorizationKey);
-  if (header == context.client_metadata().end())
-    return deny(context.peer(), "a call without a token");
-  const std::string_view offered(header->second.data(), header->second.size());
-  if (config.token.empty() || !same_secret(offered, std::string(wire::kBearer) + config.token)) {
-    return deny(context.peer(), "a call with a wrong token");
-  }
-  return {};
-}
-
-Status Frontend::deny(std::string_view caller, std::string_view what) {
-  spdlog::warn("refused {} from {}", what, caller);
-  return worker.error(ErrorCode::kPermissionDenied, fmt::format("refused {}", what));
+void Frontend::tell_health_watchers() {
+  for (wire::Step* const watcher : std::exchange(health_watchers, {})) watcher->complete(true);
 }
 
 Result<std::shared_ptr<Endpoint>> Frontend::redeem(const Ticket& ticket, std::string_view caller) {
   auto endpoint = check_ticket(*this, ticket, "", caller);
   const Object* const object =
       endpoint.ok() ? (*endpoint)->session()->objects().find(ticket.id) : nullptr;
-  if (object != nullptr && object->ticket_spent) return deny(caller, "a ticket that has been used");
+  if (object != nullptr && object->ticket_spent)
+    return gate.deny(caller, "a ticket that has been used");
   return endpoint;
 }
 
@@ -74,7 +61,7 @@ Result<std::shared_ptr<Endpoint>> Frontend::admit_client(const Ticket& ticket,
   auto endpoint = check_ticket(*this, ticket, kAdmissionKeySuffix, caller);
   if (!endpoint.ok()) return endpoint;
   IdSet& spent = (*endpoint)->admissions();
-  if (spent.contains(ticket.id)) return deny(caller, "a ticket that has been used");
+  if (spent.contains(ticket.id)) return gate.deny(caller, "a ticket that has been used");
   spent.insert(ticket.id);
   return endpoint;
 }

@@ -7,6 +7,8 @@
 
 #include "daemon/config/config.h"
 #include "daemon/runtime/worker.h"
+#include "daemon/server/drain.h"
+#include "daemon/server/gate.h"
 #include "proto/event_loop.h"
 
 namespace opchain::daemon {
@@ -15,8 +17,6 @@ class Endpoint;
 struct DataPlane;
 
 struct Frontend {
-  // Whether the caller came through an owner-only Unix socket or has the token.
-  Status authenticate(const grpc::ServerContext& context);
   // Renews the lease of the session with this key. `incarnation` is the one expected, or 0.
   Result<std::shared_ptr<Endpoint>> find(const std::string& key, std::uint64_t incarnation = 0);
   // Why a session isn't there.
@@ -24,26 +24,32 @@ struct Frontend {
   bool restarted_since(std::uint64_t incarnation) const {
     return incarnation != 0 && incarnation != worker.incarnation();
   }
-  // Logs the refusal, with its caller and never a secret.
-  Status deny(std::string_view caller, std::string_view what);
   // The session of a ticket for an export, which Endpoint::hold() then spends.
   Result<std::shared_ptr<Endpoint>> redeem(const Ticket& ticket, std::string_view caller);
   // The same for BulkRequest.admission, which this spends.
   Result<std::shared_ptr<Endpoint>> admit_client(const Ticket& ticket, std::string_view caller);
 
+  // What the health service says.
+  bool serving() const { return !stopping && !drain.active() && !worker.has_lost_a_device(); }
+  void tell_health_watchers();
+
+  // As the worker started. A reload doesn't change it.
   const Config& config;
   wire::EventLoop& loop;
   grpc::ServerCompletionQueue* queue;
   Worker& worker;
   DataPlane& plane;
   Time started;
+  Gate gate;
+  Drain drain{*this};
 
   // The open sessions, by key and by number.
   absl::flat_hash_map<std::string, std::shared_ptr<Endpoint>> endpoints = {};
   absl::flat_hash_map<std::uint64_t, std::shared_ptr<Endpoint>> numbered = {};
 
-  bool serving = true;
-  // Completed when `serving` ends.
+  // Whether the worker has been told to exit.
+  bool stopping = false;
+  // Completed when serving() may have changed.
   absl::flat_hash_set<wire::Step*> health_watchers = {};
   // Tells background work to give up. Other threads read it.
   std::atomic<bool> exiting = false;

@@ -32,8 +32,7 @@ struct WatchCall : StreamingCall<health::HealthCheckRequest, Response>, wire::Ta
 Response state_of(const Frontend& frontend, const std::string& service) {
   Response response;
   if (service.empty() || service == "opchain.v1.Worker" || service == "opchain.v1.Admin") {
-    const bool is_well = frontend.serving && !frontend.worker.has_lost_a_device();
-    response.set_status(is_well ? Response::SERVING : Response::NOT_SERVING);
+    response.set_status(frontend.serving() ? Response::SERVING : Response::NOT_SERVING);
   } else {
     response.set_status(Response::SERVICE_UNKNOWN);
   }
@@ -41,26 +40,31 @@ Response state_of(const Frontend& frontend, const std::string& service) {
 }
 
 void check(std::unique_ptr<CheckCall> call) {
+  call->frontend.gate.recognize(call->context);
   call->response = state_of(call->frontend, call->request.service());
   const bool known = call->response.status() != Response::SERVICE_UNKNOWN;
   finish_and_forget(std::move(call),
                     known ? Status() : failure(ErrorCode::kNotFound, "there is no such service"));
 }
 
-// The state changes only once, when the worker loses a device or begins to shut down.
+// It ends when the worker begins to shut down.
 wire::Detached watch(std::unique_ptr<WatchCall> call) {
   Frontend& frontend = call->frontend;
-  const Response before = state_of(frontend, call->request.service());
-  co_await call->write(before);
-  const bool unchanged = state_of(frontend, call->request.service()).status() == before.status();
-  if (frontend.serving && unchanged && call->done.pending()) {
-    frontend.health_watchers.insert(&call->changed);
-    call->changed.begin();
-    co_await call->changed;
-    frontend.health_watchers.erase(&call->changed);
+  frontend.gate.recognize(call->context);
+  for (std::optional<Response::ServingStatus> told; call->done.pending();) {
+    const Response state = state_of(frontend, call->request.service());
+    if (told != state.status()) {
+      told = state.status();
+      co_await call->write(state);
+    } else if (frontend.stopping) {
+      break;
+    } else {
+      frontend.health_watchers.insert(&call->changed);
+      call->changed.begin();
+      co_await call->changed;
+      frontend.health_watchers.erase(&call->changed);
+    }
   }
-  const Response after = state_of(frontend, call->request.service());
-  if (after.status() != before.status()) co_await call->write(after);
   co_await call->finish(Status());
   co_await call->done;
 }

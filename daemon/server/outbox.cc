@@ -31,6 +31,11 @@ void Outbox::add_result(v1::Result result) {
   grew(bytes);
 }
 
+void Outbox::add_drain(const v1::DrainState& state) {
+  *open_.mutable_drain() = state;
+  due_ = true;
+}
+
 void Outbox::grew(std::size_t bytes) {
   due_ = true;
   open_bytes_ += bytes + kEntryOverheadBytes;

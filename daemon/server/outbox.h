@@ -27,6 +27,7 @@ class Outbox {
   }
   void add_failure(v1::Failure failure);
   void add_result(v1::Result result);
+  void add_drain(const v1::DrainState& state);
   // Makes sure that there is a next report, if only to carry an acknowledgement.
   void request_report() { due_ = true; }
 

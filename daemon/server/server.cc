@@ -4,10 +4,8 @@
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
-#include <netdb.h>
 #include <spdlog/spdlog.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <future>
@@ -17,30 +15,23 @@
 #include "daemon/server/endpoint.h"
 #include "daemon/server/services.h"
 #include "proto/channel.h"
+#include "proto/tls.h"
 
 namespace opchain::daemon {
 namespace {
 
 using namespace std::chrono_literals;
+using Acceptor = grpc::experimental::ExternalConnectionAcceptor;
 
 // For sessions' last reports to go out, and then for all else to let go.
 constexpr auto kFarewell = 200ms;
 constexpr auto kTeardown = 5s;
 
-ino_t inode_of(int descriptor) {
-  struct stat status = {};
-  return ::fstat(descriptor, &status) == 0 ? status.st_ino : 0;
-}
-
-std::string peer_name(int socket) {
-  sockaddr_storage address = {};
-  socklen_t size = sizeof address;
-  std::array<char, NI_MAXHOST> host = {};
-  auto* const generic = reinterpret_cast<sockaddr*>(&address);
-  const bool named =
-      ::getpeername(socket, generic, &size) == 0 && address.ss_family != AF_UNIX &&
-      ::getnameinfo(generic, size, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST) == 0;
-  return named ? host.data() : "this host";
+bool is_unix_socket(const Descriptor& socket) {
+  int family = 0;
+  socklen_t size = sizeof family;
+  ::getsockopt(socket.get(), SOL_SOCKET, SO_DOMAIN, &family, &size);
+  return family == AF_UNIX;
 }
 
 template <class Task>
@@ -64,9 +55,13 @@ class GrpcServer final : public Server {
     grpc::ResourceQuota quota;
     builder.SetResourceQuota(quota.SetMaxThreads(8));
     for (const auto& service : services_) builder.RegisterService(&service->methods());
-    acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
-        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
-        grpc::InsecureServerCredentials());
+    const auto add_acceptor = [&](std::shared_ptr<grpc::ServerCredentials> credentials) {
+      return builder.experimental().AddExternalConnectionAcceptor(
+          grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+          std::move(credentials));
+    };
+    acceptor_ = add_acceptor(grpc::InsecureServerCredentials());
+    if (tls_ != nullptr) tls_acceptor_ = add_acceptor(tls_->server_credentials());
     std::unique_ptr<grpc::ServerCompletionQueue> queue = builder.AddCompletionQueue();
     grpc::ServerCompletionQueue* const call_queue = queue.get();
     server_ = builder.BuildAndStart();
@@ -75,13 +70,16 @@ class GrpcServer final : public Server {
     loop_.emplace(std::move(queue));
     options.on_device_lost = [this](const Status& cause) {
       spdlog::error("{}; only a restart brings it back", cause.message());
-      tell_health_watchers();
+      frontend_->tell_health_watchers();
     };
     on_loop([&] {
       plane_.emplace(*loop_, *reactor_, config_, options.devices);
       worker_.emplace(*loop_, plane_->peers, plane_->fabric, std::move(options));
+      connections_.emplace(*loop_, config_.limits);
       frontend_ =
-          std::make_unique<Frontend>(config_, *loop_, call_queue, *worker_, *plane_, loop_->now());
+          std::unique_ptr<Frontend>(new Frontend{config_, *loop_, call_queue, *worker_, *plane_,
+                                                 loop_->now(), Gate(*worker_, *connections_)});
+      frontend_->gate.set_tokens(config_.tokens);
       for (const auto& service : services_) service->start(*frontend_);
     });
   }
@@ -92,7 +90,7 @@ class GrpcServer final : public Server {
       frontend_->exiting = true;
       const Status reason = worker_->error(ErrorCode::kWorkerLost, "has shut down");
       for (const auto& [number, session] : worker_->sessions()) session->close(reason);
-      loop_->call_at(loop_->now() + kFarewell, [this] { sever_connections(); });
+      farewell_timer_.set(*loop_, loop_->now() + kFarewell, [this] { connections_->sever_all(); });
     });
     server_->Shutdown(std::chrono::system_clock::now() + kFarewell);
     const bool released = wait_until(kTeardown, [&] {
@@ -106,7 +104,9 @@ class GrpcServer final : public Server {
     run_on(*reactor_, [] {});
     reactor_.reset();
     on_loop([&] {
+      farewell_timer_.cancel();
       frontend_.reset();
+      connections_.reset();
       plane_.reset();
       worker_.reset();
     });
@@ -114,20 +114,41 @@ class GrpcServer final : public Server {
   }
 
   void accept(Descriptor connection) override {
-    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
-    sockets_[connection.get()] = inode_of(connection.get());
-    parameters.fd = connection.release();
-    acceptor_->HandleNewConnection(&parameters);
-  }
-
-  void accept_bulk(Descriptor connection) override {
-    loop_->post([this, socket = std::make_shared<Descriptor>(std::move(connection))] {
-      const std::string caller = peer_name(socket->get());
-      serve_bulk(*frontend_, std::move(*socket), Channel::kTcp, caller);
+    hand_to_loop(std::move(connection), [this](Descriptor socket) {
+      connections_->add(socket.get());
+      const bool encrypted = tls_ != nullptr && !is_unix_socket(socket);
+      Acceptor::NewConnectionParameters parameters;
+      parameters.fd = socket.release();
+      (encrypted ? tls_acceptor_ : acceptor_)->HandleNewConnection(&parameters);
     });
   }
 
-  void drain(std::chrono::milliseconds grace) override {
+  void accept_bulk(Descriptor connection) override {
+    hand_to_loop(std::move(connection), [this](Descriptor socket) {
+      const std::string peer = remote_address(socket.get());
+      serve_bulk(*frontend_, std::move(socket), Channel::kTcp, peer);
+    });
+  }
+
+  void accept_metrics(Descriptor connection) override {
+    hand_to_loop(std::move(connection), [](Descriptor) {});
+  }
+
+  void reload(const Config& config) override {
+    if (tls_ != nullptr) tls_->replace(*config.tls);
+    on_loop([&] {
+      frontend_->gate.set_tokens(config.tokens);
+      for (const auto& [number, session] : worker_->sessions()) {
+        if (frontend_->gate.stands(session->options().caller)) continue;
+        session->close(worker_->error(ErrorCode::kPermissionDenied,
+                                      "closed the session, as its token was withdrawn or changed"));
+      }
+    });
+  }
+
+  void probe(std::function<void()> answer) override { loop_->post(std::move(answer)); }
+
+  void wind_down(std::chrono::milliseconds grace) override {
     on_loop([&] { stop_serving(); });
     wait_until(grace, [&] {
       return std::ranges::all_of(frontend_->endpoints, [](const auto& entry) {
@@ -154,35 +175,30 @@ class GrpcServer final : public Server {
     return true;
   }
 
-  // gRPC would wait for ever on a client that has stopped reading.
-  void sever_connections() const {
-    for (const auto& [socket, inode] : sockets_) {
-      if (inode_of(socket) == inode) ::shutdown(socket, SHUT_RDWR);
-    }
+  void hand_to_loop(Descriptor connection, std::function<void(Descriptor)> take) {
+    loop_->post([take = std::move(take), socket = std::make_shared<Descriptor>(
+                                             std::move(connection))] { take(std::move(*socket)); });
   }
 
   void stop_serving() {
-    frontend_->serving = false;
-    tell_health_watchers();
-  }
-
-  void tell_health_watchers() {
-    for (wire::Step* const watcher : std::exchange(frontend_->health_watchers, {})) {
-      watcher->complete(true);
-    }
+    frontend_->stopping = true;
+    frontend_->tell_health_watchers();
   }
 
   const Config config_;
   const std::array<std::unique_ptr<Service>, 3> services_ = {
       make_worker_service(), make_admin_service(), make_health_service()};
-  // What was last accepted under each descriptor. gRPC may have closed it since.
-  absl::flat_hash_map<int, ino_t> sockets_;
+  const std::shared_ptr<wire::Tls> tls_ =
+      config_.tls ? wire::Tls::make(*config_.tls, config_.mutual_tls) : nullptr;
   std::optional<wire::EventLoop> loop_;
   std::unique_ptr<wire::Reactor> reactor_ = wire::Reactor::make();
   std::unique_ptr<grpc::Server> server_;
-  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
+  std::unique_ptr<Acceptor> acceptor_;
+  std::unique_ptr<Acceptor> tls_acceptor_;
 
-  // These three live and die on the loop.
+  // These live and die on the loop.
+  Timer farewell_timer_;
+  std::optional<Connections> connections_;
   std::optional<DataPlane> plane_;
   std::optional<Worker> worker_;
   std::unique_ptr<Frontend> frontend_;

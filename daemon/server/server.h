@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -22,9 +23,15 @@ class Server {
 
   virtual void accept(Descriptor connection) = 0;
   virtual void accept_bulk(Descriptor connection) = 0;
+  virtual void accept_metrics(Descriptor connection) = 0;
+
+  // Takes the tokens and the certificates, and closes the sessions whose token has gone.
+  virtual void reload(const Config& config) = 0;
+  // Calls `answer` from the loop, and so never if that is stuck.
+  virtual void probe(std::function<void()> answer) = 0;
 
   // Refuses new sessions, and waits until no work is left or `grace` has passed.
-  virtual void drain(std::chrono::milliseconds grace) = 0;
+  virtual void wind_down(std::chrono::milliseconds grace) = 0;
 };
 
 }  // namespace opchain::daemon

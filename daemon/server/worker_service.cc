@@ -45,12 +45,16 @@ void announce(const Config& config, v1::BulkEndpoints& out) {
   out.set_local(config.bulk.local);
 }
 
-Status open_session(Frontend& frontend, const v1::OpenSessionRequest& request,
+Status open_session(Frontend& frontend, const Caller& caller, const v1::OpenSessionRequest& request,
                     v1::OpenSessionResponse& response) {
   Worker& worker = frontend.worker;
-  if (!frontend.serving) return worker.error(ErrorCode::kWorkerLost, "is shutting down");
+  if (frontend.stopping) return worker.error(ErrorCode::kWorkerLost, "is shutting down");
+  if (frontend.drain.active()) {
+    return worker.error(ErrorCode::kDraining, "is being drained, and takes no new sessions");
+  }
   Result<SessionOptions> options = decode(request, worker);
   if (!options.ok()) return options.status();
+  options->caller = caller;
   if (request.share_memory() && frontend.config.channel == Channel::kShm) {
     options->sharing = Sharing::kShareable;
   }
@@ -79,11 +83,13 @@ Status open_session(Frontend& frontend, const v1::OpenSessionRequest& request,
   return {};
 }
 
-Status renew_session(Frontend& frontend, const v1::SessionRequest& request, v1::Empty& /*none*/) {
+Status renew_session(Frontend& frontend, const Caller& /*any*/, const v1::SessionRequest& request,
+                     v1::Empty& /*none*/) {
   return frontend.find(request.session()).status();
 }
 
-Status close_session(Frontend& frontend, const v1::SessionRequest& request, v1::Empty& /*none*/) {
+Status close_session(Frontend& frontend, const Caller& /*any*/, const v1::SessionRequest& request,
+                     v1::Empty& /*none*/) {
   const auto endpoint = frontend.find(request.session());
   if (!endpoint.ok()) return endpoint.status();
   (*endpoint)->session()->close(
@@ -91,28 +97,30 @@ Status close_session(Frontend& frontend, const v1::SessionRequest& request, v1::
   return {};
 }
 
-Status list_devices(Frontend& frontend, const v1::Empty& /*none*/,
+Status list_devices(Frontend& frontend, const Caller& /*any*/, const v1::Empty& /*none*/,
                     v1::ListDevicesResponse& response) {
   for (const Worker::Place& place : frontend.worker.places())
     encode(place, *response.add_devices());
   return {};
 }
 
-Status free_ids(Frontend& frontend, const v1::FreeRequest& request, v1::Empty& /*none*/) {
+Status free_ids(Frontend& frontend, const Caller& /*any*/, const v1::FreeRequest& request,
+                v1::Empty& /*none*/) {
   const auto endpoint = frontend.find(request.session());
   if (!endpoint.ok()) return endpoint.status();
   for (const Id id : request.ids()) OPCHAIN_RETURN_IF_FAILED((*endpoint)->session()->free(id));
   return {};
 }
 
-Status cancel(Frontend& frontend, const v1::CancelRequest& request, v1::Empty& /*none*/) {
+Status cancel(Frontend& frontend, const Caller& /*any*/, const v1::CancelRequest& request,
+              v1::Empty& /*none*/) {
   const auto endpoint = frontend.find(request.session());
   if (endpoint.ok()) (*endpoint)->session()->cancel(request.scope());
   return endpoint.status();
 }
 
 Result<std::shared_ptr<Endpoint>> authenticated_session(Rpc& call, const std::string& key) {
-  OPCHAIN_RETURN_IF_FAILED(call.frontend.authenticate(call.context));
+  OPCHAIN_RETURN_IF_FAILED(call.authenticate().status());
   return call.frontend.find(key);
 }
 
@@ -145,9 +153,10 @@ wire::Detached execute_op(std::unique_ptr<ExecuteCall> call) {
 
 wire::Detached fetch(std::unique_ptr<FetchCall> call) {
   const v1::FetchRequest& request = call->request;
-  const auto endpoint = request.has_ticket() ? call->frontend.redeem(wire::decode(request.ticket()),
-                                                                     call->context.peer())
-                                             : authenticated_session(*call, request.session());
+  const auto endpoint = request.has_ticket()
+                            ? call->frontend.redeem(wire::decode(request.ticket()),
+                                                    remote_address(call->context.peer()))
+                            : authenticated_session(*call, request.session());
   const Id id = request.has_ticket() ? request.ticket().id() : request.id();
   Status status = endpoint.status();
   Outcome outcome;
@@ -181,7 +190,7 @@ wire::Detached tunnel(std::unique_ptr<TunnelCall> call) {
   Frontend& frontend = call->frontend;
   const Tunnels::Stream stream{call->stream, call->stream, [&] { call->context.TryCancel(); }};
   const std::function<void(Descriptor)> accept = [&](Descriptor socket) {
-    serve_bulk(frontend, std::move(socket), Channel::kGrpc, call->context.peer());
+    serve_bulk(frontend, std::move(socket), Channel::kGrpc, remote_address(call->context.peer()));
   };
   const Status status = co_await frontend.plane.tunnels.serve(stream, accept);
   call->stream.Finish(call->conclusion(status), call->step.begin());

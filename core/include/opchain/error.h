@@ -21,7 +21,7 @@ enum class ErrorCode : std::uint8_t {
   kLimitExceeded,     // Any other limit of docs/limits.md.
   kSkipped,           // A side effect was withheld after a failure that nobody had seen.
   kNotFound,          // No such published name, file, or tensor in a file.
-  kPermissionDenied,  // A missing or wrong token, or a path outside the worker's data_dir.
+  kPermissionDenied,  // A wrong token, role or certificate, or a path outside data_dir.
   kIo,                // A file could not be read or written.
   kBadFile,           // A file's contents are malformed or unsupported.
   kWorkerLost,
@@ -30,6 +30,7 @@ enum class ErrorCode : std::uint8_t {
   kVersionMismatch,
   kInternal,
   kDeviceLost,  // A GPU has failed for good. Its worker's other devices go on.
+  kDraining,    // An operator is emptying the worker, which takes no new sessions.
 };
 
 // Narrows kInvalidArgument and kFailed down. The values are those of the wire protocol.

@@ -115,7 +115,9 @@ std::optional<Status> run_quick_effect(Op& op, const PlanStep& step) {
   if (Status skipped = op.chain->failures.guard(op.ensure_extras()); !skipped.ok()) return skipped;
   const GraphNode& node = *step.node;
   if (node.name == "save") return std::nullopt;
-  if (node.name == "remove") return op.session.worker().unpublish(node.attributes.name);
+  if (node.name == "remove") {
+    return op.session.worker().unpublish(node.attributes.name, op.session.options().caller);
+  }
   const Slot& input = *step.reads[0];
   return publish(op, node.attributes.name, {input.view, input.storage, op.device});
 }

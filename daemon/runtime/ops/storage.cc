@@ -77,8 +77,7 @@ void start_saving_from(Op& op, const Attributes& attributes, const Views& tensor
 }  // namespace
 
 Status publish(Op& op, const std::string& name, HeldTensor value) {
-  Worker& worker = op.session.worker();
-  return worker.publish(name, {std::move(value), op.session.options().client, worker.loop().now()});
+  return op.session.worker().publish(name, std::move(value), op.session.options());
 }
 
 Activity run_publish(Op& op) { return publish(op, op.attributes().name, op.inputs[0]->value); }
@@ -95,7 +94,9 @@ Activity run_lookup(Op& op) {
   co_return Status();
 }
 
-Activity run_remove(Op& op) { co_return op.session.worker().unpublish(op.attributes().name); }
+Activity run_remove(Op& op) {
+  co_return op.session.worker().unpublish(op.attributes().name, op.session.options().caller);
+}
 
 Activity run_header(Op& op) {
   std::vector<TensorInfo>& specs = op.ensure_extras().outcome.specs;

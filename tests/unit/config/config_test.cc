@@ -87,7 +87,7 @@ TEST_CASE_METHOD(Clean, "GPUs are chosen by a word or by their numbers") {
 TEST_CASE_METHOD(Clean, "paths in the file are relative to the file") {
   fs::create_directory(scratch / "data");
   const Config config = config_of(file("token_file: token\ndata_dir: data\nlisten: [unix:s]\n"));
-  CHECK(config.token == kToken);
+  CHECK(config.tokens.at(0).secret == kToken);
   CHECK(config.data_dir == scratch / "data");
   CHECK(config.listen[0].path == scratch / "s");
 }
@@ -165,7 +165,8 @@ TEST_CASE_METHOD(Clean, "a mistake in a flag or a variable names it") {
 TEST_CASE_METHOD(Clean, "every TCP listener needs a token") {
   for (const char* address : {"127.0.0.1:0", "127.8.8.8", "[::1]", "localhost"}) {
     CHECK_THAT(error_of(load({"--listen", address, "--trusted-network"})), Contains("a token"));
-    CHECK(config_of({"--listen", address, "--token-file", token_file}).token == kToken);
+    CHECK(config_of({"--listen", address, "--token-file", token_file}).tokens.at(0).secret ==
+          kToken);
   }
 }
 

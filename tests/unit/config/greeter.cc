@@ -33,7 +33,8 @@ int main(int argc, char** argv) {
     fmt::print(stderr, "{}\n", host.status().message());
     return 1;
   }
-  const std::chrono::milliseconds grace = (*host)->serve(greet, greet);
+  const std::chrono::milliseconds grace =
+      (*host)->serve({greet, greet, greet, [] {}, [](const auto& answer) { answer(); }});
   fmt::print(stderr, "grace {}\n", opchain::format_duration(grace));
   std::this_thread::sleep_for(grace);
 }
