@@ -35,8 +35,10 @@ struct Put {
 class BulkLine {
  public:
   BulkLine(wire::Reactor& reactor, const v1::OpenSessionResponse& session,
-           const std::string& address)
-      : session_(session), route_(bulk_route(session, address)), pool_(reactor, Channel::kShm) {}
+           const std::string& address, std::shared_ptr<wire::Tls> tls)
+      : session_(session),
+        route_(bulk_route(session, address)),
+        pool_(reactor, Channel::kShm, std::move(tls)) {}
 
   // From any thread.
   bool exists() const { return !route_.empty(); }

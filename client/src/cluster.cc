@@ -27,8 +27,29 @@ std::vector<Device> Cluster::devices() const { return devices_of(state_->links()
 
 std::vector<Device> Cluster::gpus() const { return devices_of(state_->links(), "cuda:"); }
 
+std::vector<Drain> Cluster::draining() const {
+  std::vector<Drain> drains;
+  for (const auto& link : state_->links()) {
+    const std::optional<detail::DrainNotice> notice = link->drain_notice();
+    if (!notice) continue;
+    Drain drain{link->address(), devices_of({link}, ""), std::nullopt};
+    if (notice->deadline) {
+      drain.time_left = std::chrono::floor<std::chrono::milliseconds>(
+          std::max(*notice->deadline - Time::clock::now(), Duration()));
+    }
+    // It has none if the session has ended just now.
+    if (!drain.devices.empty()) drains.push_back(std::move(drain));
+  }
+  return drains;
+}
+
 std::vector<Device> Cluster::add(const std::string& address) const {
-  return devices_of(state_->add(state_->routes_to({address})), "cpu:");
+  std::vector<detail::Route> routes = state_->routes_to({address});
+  if (names_all_workers(address)) {
+    std::erase_if(routes,
+                  [&](const auto& route) { return state_->has_live_member_at(route.address); });
+  }
+  return devices_of(state_->add(routes), "cpu:");
 }
 
 void Cluster::remove(const std::string& address) const { state_->remove(address); }
@@ -69,7 +90,8 @@ Cluster launch(std::size_t workers, const LaunchOptions& options) {
   std::vector<detail::Route> routes;
   routes.reserve(launched.size());
   for (const auto& worker : launched) {
-    routes.push_back({worker->address(), worker->token(), [worker] { return worker->exited(); }});
+    routes.push_back(
+        {worker->address(), worker->token(), nullptr, [worker] { return worker->exited(); }});
   }
   state->adopt(launched);
   state->add(routes);

@@ -13,11 +13,13 @@
 #include "core/text.h"
 #include "opchain/v1/worker.grpc.pb.h"
 #include "proto/channel.h"
+#include "proto/refusal.h"
 
 namespace opchain::detail {
 namespace {
 
 constexpr std::chrono::milliseconds kConnectRetry{20};
+constexpr std::chrono::milliseconds kLookupRetry{250};
 
 v1::OpenSessionRequest session_request(const ConnectOptions& options, const std::string& job_id) {
   v1::OpenSessionRequest request;
@@ -46,6 +48,27 @@ bool shares_host(const Address& address, const std::vector<Route>& routes) {
              1;
 }
 
+// A name may have no addresses until its workers have started.
+std::vector<Address> await_workers(const std::vector<std::string>& given,
+                                   std::chrono::milliseconds patience) {
+  const Time deadline = Time::clock::now() + patience;
+  for (Duration delay{};; delay = std::min<Duration>(kLookupRetry, deadline - Time::clock::now())) {
+    // Nothing can interrupt a lookup, so a caller who is interrupted leaves it behind.
+    std::packaged_task lookup([given, delay] {
+      std::this_thread::sleep_for(delay);
+      return resolve_workers(given);
+    });
+    auto pending = lookup.get_future();
+    std::thread(std::move(lookup)).detach();
+    wait_until([&](Duration time) { return pending.wait_for(time) == std::future_status::ready; });
+    Result<std::vector<Address>> found = pending.get();
+    if (found.ok() || found.status().code() != ErrorCode::kWorkerLost ||
+        Time::clock::now() >= deadline) {
+      return std::move(found).value_or_throw();
+    }
+  }
+}
+
 // Calls `action` on every link at once, since each call may wait for a worker.
 template <class Action>
 void for_each_at_once(const std::vector<std::shared_ptr<Link>>& links, Action action) {
@@ -65,12 +88,25 @@ ClusterState::~ClusterState() {
 }
 
 std::vector<Route> ClusterState::routes_to(const std::vector<std::string>& addresses) const {
+  refuse_if_forked();
+  const std::vector<Address> workers = await_workers(addresses, options_.connect_timeout);
+  // A Unix socket needs neither, so it works whatever the variables say.
+  Identity identity;
+  if (!std::ranges::all_of(workers, &Address::is_unix)) {
+    identity = resolve_identity(options_.token_file, options_.credentials).value_or_throw();
+  }
+  const std::shared_ptr<wire::Tls> tls = identity.tls ? wire::Tls::make(*identity.tls) : nullptr;
   std::vector<Route> routes;
-  for (const Address& address : resolve_workers(addresses).value_or_throw()) {
-    routes.push_back(
-        {address, address.is_unix() ? "" : resolve_token(options_.token_file).value_or_throw()});
+  routes.reserve(workers.size());
+  for (const Address& address : workers) {
+    routes.push_back(address.is_unix() ? Route{address} : Route{address, identity.token, tls});
   }
   return routes;
+}
+
+bool ClusterState::has_live_member_at(const Address& address) const {
+  return std::ranges::any_of(
+      links(), [&](const auto& link) { return link->is_at(address) && link->ended().ok(); });
 }
 
 std::shared_ptr<Link> ClusterState::open(const Route& route, bool shares_host,
@@ -79,7 +115,8 @@ std::shared_ptr<Link> ClusterState::open(const Route& route, bool shares_host,
   request.set_share_memory(shares_host);
   const auto deadline = std::chrono::system_clock::now() + options_.connect_timeout;
   while (true) {
-    wire::Connection connection(route.address);
+    const Time start = Time::clock::now();
+    wire::Connection connection(route.address, route.tls);
     grpc::ClientContext call;
     const std::stop_callback cancel(stop, [&] { call.TryCancel(); });
     wire::authorize(call, route.token);
@@ -93,10 +130,15 @@ std::shared_ptr<Link> ClusterState::open(const Route& route, bool shares_host,
       link->start();
       return link;
     }
+    const bool unavailable = ending.error_code() == grpc::UNAVAILABLE;
+    // A slow failure is no refusal, and asking again would keep an interrupted caller waiting.
+    if (unavailable && Time::clock::now() - start < wire::kRefusalPatience) {
+      wire::find_refusal(route.address, route.tls).throw_if_failed();
+    }
     // The last attempt has time to fail for its real reason.
-    if (ending.error_code() != grpc::UNAVAILABLE ||
-        std::chrono::system_clock::now() + 2 * kConnectRetry >= deadline) {
-      throw wire::call_status(ending, call, to_string(route.address)).error();
+    if (!unavailable || std::chrono::system_clock::now() + 2 * kConnectRetry >= deadline) {
+      const Status why = wire::call_status(ending, call, to_string(route.address));
+      throw advise_on_token(why, route.token).error();
     }
     std::this_thread::sleep_for(kConnectRetry);
   }
@@ -153,7 +195,8 @@ std::vector<std::shared_ptr<Link>> ClusterState::add(const std::vector<Route>& r
 
   // A new session takes the place of a lost one at the same address.
   for (const auto& link : added) {
-    const auto old = std::ranges::find(before, link->address(), &Link::address);
+    const auto old = std::ranges::find_if(
+        before, [&](const auto& known) { return known->is_at(link->route().address); });
     if (old != before.end()) (*old)->supersede(*link);
     const std::lock_guard lock(mutex_);
     if (old == before.end()) {
@@ -171,15 +214,23 @@ void ClusterState::adopt(std::vector<std::shared_ptr<LaunchedWorker>> workers) {
 }
 
 void ClusterState::remove(const std::string& address) {
-  const std::string canonical = to_string(parse_address(address).value_or_throw());
-  const std::vector<std::shared_ptr<Link>> all = links();
-  const auto link = std::ranges::find(all, canonical, &Link::address);
-  if (link == all.end()) throw invalid("worker {} is not in the cluster", canonical).error();
-  drain({*link});
+  // There is no lookup: a worker that is on its way out may have left the name already.
+  const bool all = names_all_workers(address);
+  const Address given =
+      (all ? parse_all_workers(address) : parse_address(address)).value_or_throw();
+  std::vector<std::shared_ptr<Link>> leaving = links();
+  std::erase_if(leaving, [&](const auto& link) {
+    const Address& own = link->route().address;
+    return all ? own.name != given.name || own.port != given.port : !link->is_at(given);
+  });
+  if (leaving.empty()) {
+    throw invalid("worker {} is not in the cluster", all ? address : to_string(given)).error();
+  }
+  drain(leaving);
   const std::lock_guard membership(membership_mutex_);
-  (*link)->close();
+  for_each_at_once(leaving, &Link::close);
   const std::lock_guard lock(mutex_);
-  std::erase(links_, *link);
+  for (const auto& link : leaving) std::erase(links_, link);
 }
 
 std::vector<std::shared_ptr<Link>> ClusterState::links() const {

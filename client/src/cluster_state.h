@@ -20,8 +20,9 @@ class ClusterState {
 
   // Opens sessions on all of them at once, or on none.
   std::vector<std::shared_ptr<Link>> add(const std::vector<Route>& routes);
-  // With the token of the cluster's options.
+  // With the identity that the cluster's options give. It waits for an all:NAME to resolve.
   std::vector<Route> routes_to(const std::vector<std::string>& addresses) const;
+  bool has_live_member_at(const Address& address) const;
   // The workers stop when the cluster is closed.
   void adopt(std::vector<std::shared_ptr<LaunchedWorker>> workers);
   void remove(const std::string& address);

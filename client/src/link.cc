@@ -14,6 +14,12 @@ namespace {
 constexpr int kIdleTicks = 16;
 constexpr std::size_t kMaxInlineBytes = 16 * kMiB;
 
+std::string peer_address_of(const Route& route, const v1::OpenSessionResponse& session) {
+  if (!session.advertise().empty()) return session.advertise();
+  // Without TLS a name has no use, and a worker of an earlier version couldn't read it.
+  return to_string(route.tls != nullptr ? route.address : without_name(route.address));
+}
+
 }  // namespace
 
 Link::Link(std::shared_ptr<Context> context, wire::EventLoop& loop, wire::Reactor& reactor,
@@ -26,6 +32,7 @@ Link::Link(std::shared_ptr<Context> context, wire::EventLoop& loop, wire::Reacto
       route_(std::move(route)),
       address_(to_string(route_.address)),
       session_(std::move(session)),
+      peer_address_(peer_address_of(route_, session_)),
       lanes_(session_.terms(), static_cast<std::size_t>(session_.devices_size())),
       connection_(std::move(connection)) {}
 
@@ -33,6 +40,11 @@ Status Link::ended() const {
   refuse_if_forked();
   const std::lock_guard lock(mutex_);
   return ended_;
+}
+
+std::optional<DrainNotice> Link::drain_notice() const {
+  const std::lock_guard lock(mutex_);
+  return ended_.ok() ? drain_notice_ : std::nullopt;
 }
 
 Lane& Link::lane_for(const Issue& issue, ChainOwner& owner) {

@@ -24,6 +24,7 @@
 #include "core/system/address.h"
 #include "proto/connection.h"
 #include "proto/event_loop.h"
+#include "proto/tls.h"
 
 namespace opchain::detail {
 
@@ -33,9 +34,15 @@ class Flusher;
 // How to reach a worker.
 struct Route {
   Address address;
-  std::string token;
+  std::string token = {};
+  std::shared_ptr<wire::Tls> tls = nullptr;
   // For a launched worker: whether its process has ended, so that nobody waits out the lease.
   std::function<bool()> exited = nullptr;
+};
+
+// An operator's word that a worker is being emptied.
+struct DrainNotice {
+  std::optional<Time> deadline;
 };
 
 // Once it has ended, for whatever reason, ops do nothing and replies carry that reason. It no
@@ -53,10 +60,14 @@ class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
   const std::shared_ptr<Context>& context() const { return context_; }
   const v1::OpenSessionResponse& session() const { return session_; }
   const std::string& address() const { return address_; }
-  // Where other workers reach this one.
-  const std::string& peer_address() const {
-    return session_.advertise().empty() ? address_ : session_.advertise();
+  const Route& route() const { return route_; }
+  bool is_at(const Address& address) const {
+    return without_name(address) == without_name(route_.address);
   }
+  // Where other workers reach this one.
+  const std::string& peer_address() const { return peer_address_; }
+  // Nothing once the link has ended.
+  std::optional<DrainNotice> drain_notice() const;
   // Success while the link lives.
   Status ended() const;
   // close(), for a link whose worker has been rejoined. If it has restarted, errors now say so.
@@ -125,9 +136,11 @@ class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
 
   // These run on the loop.
   wire::Detached keep_connected();
+  wire::Detached end_if_refused();
   wire::Async<Status> fetch_chunks(Download& download);
   wire::Step& pause(wire::Step& step, Timer& timer, Duration time);
   void take(v1::Report& report);
+  void take_notice(const v1::DrainState& state);
   void complete(bool ok) override;
   void beat();
   void cancel_calls();
@@ -141,14 +154,16 @@ class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
   const Route route_;
   const std::string address_;
   const v1::OpenSessionResponse session_;
+  const std::string peer_address_;
   std::atomic<std::size_t> inline_bytes_ = 0;
   Outstanding transfers_;
-  BulkLine bulk_{reactor_, session_, address_};
+  BulkLine bulk_{reactor_, session_, address_, route_.tls};
 
   mutable std::mutex mutex_;
   // Credits have come back, a task on the loop has finished, or the link has ended.
   std::condition_variable changed_;
   Status ended_;
+  std::optional<DrainNotice> drain_notice_;
   Id last_id_ = 0;
   Lanes lanes_;
   Batcher batcher_;
@@ -171,6 +186,7 @@ class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
   wire::Step last_write_;
   Timer heartbeat_;
   int silent_beats_ = 0;
+  bool probing_ = false;
 };
 
 }  // namespace opchain::detail

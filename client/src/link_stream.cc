@@ -2,9 +2,11 @@
 #include <grpcpp/generic/generic_stub.h>
 
 #include "client/src/link.h"
+#include "core/text.h"
 #include "opchain/v1/worker.grpc.pb.h"
 #include "proto/channel.h"
 #include "proto/convert.h"
+#include "proto/refusal.h"
 
 namespace opchain::detail {
 namespace {
@@ -79,14 +81,30 @@ wire::Detached Link::keep_connected() {
 
     if (const Status why = wire::call_status(ending, call, address_); is_verdict(why)) end(why);
     if (route_.exited && route_.exited()) end(lost("its process has ended"));
+    if (retry == kSlowestRetry && ending.error_code() == grpc::UNAVAILABLE) end_if_refused();
     co_await pause(step, timer, retry);
     // The old channel may have a dead connection, and would back off for seconds.
-    if (ended().ok()) connection_.emplace(route_.address);
+    if (ended().ok()) connection_.emplace(route_.address, route_.tls);
   }
   connection_.reset();
   const std::lock_guard lock(mutex_);
   connecting_ = false;
   changed_.notify_all();
+}
+
+// Or else a certificate that is no longer accepted would pass for a silent worker until the lease
+// ran out. It runs beside the attempts to reconnect, and holds none of them up.
+wire::Detached Link::end_if_refused() {
+  const std::shared_ptr<Link> alive = shared_from_this();
+  if (probing_ || !begin_transfer(false).ok()) co_return;
+  probing_ = true;
+  co_await wire::GoTo(reactor_);
+  const Status refusal =
+      co_await wire::find_refusal(reactor_, route_.address, route_.tls, kCloseTimeout);
+  co_await wire::GoTo(loop_);
+  probing_ = false;
+  if (!refusal.ok()) end(identified(refusal));
+  end_transfer();
 }
 
 wire::Step& Link::pause(wire::Step& step, Timer& timer, Duration time) {
@@ -120,8 +138,30 @@ void Link::take(v1::Report& report) {
       }
     }
   }
+  if (report.has_drain()) take_notice(report.drain());
   if (report.credits_size() > 0) changed_.notify_all();
   for (auto& [reply, result] : answers) std::exchange(reply, nullptr)(decode(*result));
+}
+
+void Link::take_notice(const v1::DrainState& state) {
+  constexpr std::uint64_t kLongestMs = std::chrono::milliseconds(std::chrono::years(100)).count();
+  std::optional<DrainNotice> notice;
+  std::string news = "is no longer being drained";
+  if (state.draining()) {
+    notice.emplace();
+    news = "is being drained, and waits for this job to leave it";
+  }
+  if (notice && state.has_left_ms()) {
+    const std::chrono::milliseconds left(std::min(state.left_ms(), kLongestMs));
+    notice->deadline = Time::clock::now() + left;
+    news = fmt::format("is being drained, and will end this job's session in {}",
+                       format_duration(std::chrono::ceil<std::chrono::seconds>(left)));
+  }
+  // A job that never asks is at least told here. It comes first, as one that asks may exit at once.
+  std::fputs(fmt::format("opchain: worker {} {}\n", printable(session_.worker()), news).c_str(),
+             stderr);
+  const std::lock_guard lock(mutex_);
+  drain_notice_ = notice;
 }
 
 void Link::complete(bool ok) {
@@ -213,7 +253,7 @@ void Link::close() {
   v1::SessionRequest request;
   request.set_session(session_.session());
   v1::Empty response;
-  v1::Worker::Stub(wire::dial(route_.address)).CloseSession(&call, request, &response);
+  v1::Worker::Stub(wire::dial(route_.address, route_.tls)).CloseSession(&call, request, &response);
 }
 
 }  // namespace opchain::detail

@@ -19,6 +19,7 @@ namespace opchain {
 namespace {
 
 constexpr std::string_view kUnixPrefix = "unix:";
+constexpr std::string_view kAllPrefix = "all:";
 constexpr std::size_t kMaxPathBytes = sizeof(sockaddr_un::sun_path) - 1;
 constexpr std::size_t kNone = std::string_view::npos;
 
@@ -33,6 +34,12 @@ bool is_ip(int family, std::string_view text) {
   return text.find('\0') == kNone && ::inet_pton(family, std::string(text).c_str(), &ignored) == 1;
 }
 
+bool is_ipv4_or_name(std::string_view text) {
+  // The resolver would read "7470" as 0.0.29.46, and "010.0.0.1" as octal.
+  const bool numeric = text.find_first_not_of("0123456789.") == kNone;
+  return numeric ? is_ip(AF_INET, text) : is_host_name(text);
+}
+
 // With or without a zone, as in fe80::1%eth0.
 bool is_ipv6(std::string_view text) {
   const std::size_t zone = text.find('%');
@@ -40,7 +47,7 @@ bool is_ipv6(std::string_view text) {
          (zone == kNone || is_host_name(text.substr(zone + 1)));
 }
 
-// This and the next two functions return just the fault.
+// This and the next three functions return just the fault.
 Result<Address> parse_path(std::string_view text) {
   if (text.empty() || text.ends_with('/')) return invalid("it needs the socket's file name");
   if (printable(text) != text) return invalid("the path must be printable UTF-8");
@@ -81,12 +88,25 @@ Result<Address> parse_host_and_port(std::string_view text) {
     return invalid("write an IPv6 address in brackets, as in [::1]:7470");
   }
   const std::string_view host = text.substr(0, text.find(':'));
-  // The resolver would read "7470" as 0.0.29.46, and "010.0.0.1" as octal.
-  const bool numeric = host.find_first_not_of("0123456789.") == kNone;
-  if (numeric ? !is_ip(AF_INET, host) : !is_host_name(host)) {
+  if (!is_ipv4_or_name(host)) {
     return invalid("it needs a host name or an IP address, as in node1:7470 or 127.0.0.1:7470");
   }
   return with_port(host, text.substr(host.size()));
+}
+
+Result<Address> parse_tcp(std::string_view text) {
+  if (names_all_workers(text)) return invalid("all:NAME can't stand here; give one worker");
+  const std::size_t at = text.find('@');
+  if (at == kNone) return parse_host_and_port(text);
+  Result<Address> address = parse_host_and_port(text.substr(at + 1));
+  if (!address.ok()) return address;
+  address->name = text.substr(0, at);
+  if (is_ipv4_or_name(address->name)) return address;
+  return invalid("before the @ goes the name in its certificate, as in node1@10.0.0.1:7470");
+}
+
+Status not_an_address(std::string_view text, const Status& fault) {
+  return invalid("{} is not an address: {}", quote(text), fault.message());
 }
 
 std::filesystem::path default_folder() {
@@ -97,17 +117,30 @@ std::filesystem::path default_folder() {
 }  // namespace
 
 Result<Address> parse_address(std::string_view text) {
-  Result<Address> address = text.starts_with(kUnixPrefix)
-                                ? parse_path(text.substr(kUnixPrefix.size()))
-                                : parse_host_and_port(text);
-  if (address.ok()) return address;
-  return invalid("{} is not an address: {}", quote(text), address.status().message());
+  Result<Address> address =
+      text.starts_with(kUnixPrefix) ? parse_path(text.substr(kUnixPrefix.size())) : parse_tcp(text);
+  return address.ok() ? address : not_an_address(text, address.status());
+}
+
+bool names_all_workers(std::string_view text) {
+  return text.starts_with(kAllPrefix) &&
+         text.find_first_not_of("0123456789", kAllPrefix.size()) != kNone;
+}
+
+Result<Address> parse_all_workers(std::string_view text) {
+  Result<Address> address = parse_tcp(text.substr(kAllPrefix.size()));
+  if (!address.ok()) return not_an_address(text, address.status());
+  if (address->name.empty()) address->name = address->host;
+  if (is_ipv4_or_name(address->name)) return address;
+  return not_an_address(text, invalid("all: is followed by a name, as in all:workers:7470"));
 }
 
 std::string to_string(const Address& address) {
   if (address.is_unix()) return std::string(kUnixPrefix) + address.path;
-  if (address.host.find(':') != kNone) return fmt::format("[{}]:{}", address.host, address.port);
-  return fmt::format("{}:{}", address.host, address.port);
+  const std::string host =
+      address.host.find(':') == kNone ? address.host : '[' + address.host + ']';
+  return fmt::format("{}{}{}:{}", address.name, address.name.empty() ? "" : "@", host,
+                     address.port);
 }
 
 Address default_address() {

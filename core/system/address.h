@@ -1,4 +1,4 @@
-// Where a worker listens: unix:PATH, host:port or [v6]:port.
+// Where a worker listens: unix:PATH, host:port or [v6]:port, the last two also after NAME@.
 #pragma once
 
 #include <cstdint>
@@ -28,6 +28,18 @@ struct Address {
 Result<Address> parse_address(std::string_view text);
 // The form that parse_address() reads.
 std::string to_string(const Address& address);
+
+// Just the place. Two addresses that are equal in this form reach the same listener.
+inline Address without_name(Address address) {
+  address.name.clear();
+  return address;
+}
+
+// Whether `text` is all:NAME[:PORT], which resolve_workers() reads and parse_address() doesn't.
+// In all:7470, "all" is a host.
+bool names_all_workers(std::string_view text);
+// What follows "all:". Its name is set, to the host unless NAME@ says otherwise.
+Result<Address> parse_all_workers(std::string_view text);
 
 // Where a listener's bulk endpoint is: at PATH.bulk, or the next port.
 inline Address bulk_address(Address listener) {

@@ -2,15 +2,19 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
+#include <netdb.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdlib>
 #include <deque>
+#include <map>
 #include <mutex>
 
 #include "core/system/secrets.h"
+#include "core/text.h"
 
 namespace opchain {
 namespace {
@@ -20,15 +24,65 @@ Status blame(std::string_view variable, const Status& error) {
   return failure(error.code(), "{}: {}", variable, error.message());
 }
 
+// One family only, since a host that has both would otherwise count as two workers.
+Result<std::vector<Address>> look_up_all(const Address& all) {
+  addrinfo hints{};
+  hints.ai_socktype = SOCK_STREAM;
+  addrinfo* first = nullptr;
+  if (const int error = ::getaddrinfo(all.host.c_str(), nullptr, &hints, &first); error != 0) {
+    return failure(ErrorCode::kWorkerLost, "found no workers under the name {}: {}",
+                   quote(all.host), ::gai_strerror(error));
+  }
+  const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owner(first, ::freeaddrinfo);
+
+  // A socket address is big-endian, so its bytes sort as its number does.
+  std::map<std::string_view, Address> v4;
+  std::map<std::string_view, Address> v6;
+  for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
+    std::array<char, NI_MAXHOST> host{};
+    ::getnameinfo(entry->ai_addr, entry->ai_addrlen, host.data(), host.size(), nullptr, 0,
+                  NI_NUMERICHOST);
+    const std::string_view bytes(reinterpret_cast<const char*>(entry->ai_addr), entry->ai_addrlen);
+    (entry->ai_family == AF_INET ? v4 : v6)[bytes] = {"", host.data(), all.port, all.name};
+  }
+  std::vector<Address> workers;
+  for (const auto& [bytes, address] : v4.empty() ? v6 : v4) workers.push_back(address);
+  return workers;
+}
+
 Result<std::vector<Address>> parse_addresses(const std::vector<std::string>& texts) {
   std::vector<Address> addresses;
   for (const std::string& text : texts) {
-    Result<Address> address = parse_address(text);
+    const bool all = names_all_workers(text);
+    const Result<Address> address = all ? parse_all_workers(text) : parse_address(text);
     if (!address.ok()) return address.status();
-    addresses.push_back(std::move(*address));
+    const Result<std::vector<Address>> found = all ? look_up_all(*address) : std::vector{*address};
+    if (!found.ok()) return found.status();
+    addresses.insert(addresses.end(), found->begin(), found->end());
   }
   return addresses;
 }
+
+// A path, and the variable that it came from, if any.
+struct Source {
+  static Source from(const char* variable) { return {environment_variable(variable), variable}; }
+
+  Status blamed(const Status& error) const {
+    return variable.empty() ? error : blame(variable, error);
+  }
+
+  // No path if this folder has none. A token that is there but unreadable is an error later on.
+  Source token() const {
+    std::error_code ignored;
+    const std::filesystem::path file = path / kTokenFile;
+    const bool absent = path.empty() || symlink_status(file, ignored).type() ==
+                                            std::filesystem::file_type::not_found;
+    return {absent ? "" : file, variable};
+  }
+
+  std::filesystem::path path;
+  std::string_view variable = {};
+};
 
 }  // namespace
 
@@ -70,12 +124,38 @@ Result<std::vector<Address>> resolve_workers(const std::vector<std::string>& giv
   return workers;
 }
 
-Result<std::string> resolve_token(const std::filesystem::path& given_file) {
-  if (!given_file.empty()) return read_token_file(given_file);
-  const std::string file = environment_variable("OPCHAIN_TOKEN_FILE");
-  if (file.empty()) return std::string();
-  Result<std::string> token = read_token_file(file);
-  return token.ok() ? token : blame("OPCHAIN_TOKEN_FILE", token.status());
+Result<Identity> resolve_identity(const std::filesystem::path& token_file,
+                                  const std::filesystem::path& credentials) {
+  Identity identity;
+  const Source given{credentials};
+  const Source folder = credentials.empty() ? Source::from("OPCHAIN_CREDENTIALS") : given;
+  if (!folder.path.empty()) {
+    Result<TlsFiles> files = read_tls_files(folder.path, TlsRole::kClient);
+    if (!files.ok()) return folder.blamed(files.status());
+    identity.tls = std::move(*files);
+  }
+  for (const Source& source :
+       {Source{token_file}, given.token(), Source::from("OPCHAIN_TOKEN_FILE"), folder.token()}) {
+    if (source.path.empty()) continue;
+    Result<std::string> token = read_token_file(source.path);
+    if (!token.ok()) return source.blamed(token.status());
+    identity.token = std::move(*token);
+    break;
+  }
+  return identity;
+}
+
+Status advise_on_token(const Status& refusal, const std::string& token) {
+  // Only the worker's own errors have an id. A failed handshake isn't about the token.
+  if (refusal.ok() || refusal.code() != ErrorCode::kPermissionDenied || refusal.details().id == 0 ||
+      !token.empty()) {
+    return refusal;
+  }
+  ErrorDetails details = refusal.details();
+  details.message +=
+      "; give a token file or a credentials folder that has a token, or set OPCHAIN_TOKEN_FILE or "
+      "OPCHAIN_CREDENTIALS";
+  return Status(std::move(details));
 }
 
 std::vector<std::string> split_list(const std::string& text) {

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,8 +18,12 @@ class ClusterState;
 }
 
 struct ConnectOptions {
-  // Needed on TCP. If empty, OPCHAIN_TOKEN_FILE is used.
+  // TCP needs a token. If empty: the one in `credentials`, or else OPCHAIN_TOKEN_FILE, or else the
+  // one in OPCHAIN_CREDENTIALS.
   std::filesystem::path token_file = {};
+  // A folder with ca.crt, and perhaps tls.crt, tls.key and token. It turns TLS on for every TCP
+  // address. If empty, OPCHAIN_CREDENTIALS is used.
+  std::filesystem::path credentials = {};
   // How operators see the job. If empty, the program's name.
   std::string job_name = {};
   // A worker that hears nothing of the client for so long frees all that it holds, and a worker
@@ -45,6 +50,16 @@ struct LaunchOptions {
   ConnectOptions session = {};
 };
 
+// A worker that an operator is emptying. It works as usual until its time is up, and then the
+// session on it ends with kDraining.
+struct Drain {
+  std::string address;
+  // Its CPU, then its GPUs.
+  std::vector<Device> devices;
+  // Absent if the operator has set no deadline.
+  std::optional<std::chrono::milliseconds> time_left;
+};
+
 // Dropping the last handle is close(), except that a failure is printed and not thrown, and that
 // unfinished work is abandoned while an exception unwinds. Tensors, devices and futures may outlive
 // their cluster, and then fail with kSessionClosed.
@@ -54,10 +69,14 @@ class Cluster {
   std::vector<Device> devices() const;
   // Their GPUs. A program moves to one by using it in the place of a CPU.
   std::vector<Device> gpus() const;
+  // The workers to move tensors away from, and then to remove(). It doesn't wait.
+  std::vector<Drain> draining() const;
 
   // Opens a session on one more worker, or on a lost one again, and returns its devices(). Waits.
+  // With all:NAME, it does so for each worker of that name that isn't a live member yet.
   std::vector<Device> add(const std::string& address) const;
-  // Waits for that worker's ops and for the transfers from it, then closes its session.
+  // Waits for that worker's ops and for the transfers from it, then closes its session. With
+  // all:NAME, it does so for each member that was found under that name.
   void remove(const std::string& address) const;
 
   // The tensor that the first worker to know `name` has published. Waits.
@@ -79,8 +98,9 @@ class Cluster {
   std::shared_ptr<detail::ClusterState> state_;
 };
 
-// An address is unix:PATH, host:port or [v6]:port, and the default port is 7470. With none given,
-// OPCHAIN_WORKERS is used, and failing that the default socket. Waits.
+// An address is unix:PATH, host:port or [v6]:port, and the default port is 7470. NAME@host:port
+// expects NAME in the worker's certificate, and all:NAME:port is a worker at each of NAME's
+// addresses. With none given, OPCHAIN_WORKERS is used, and failing that the default socket. Waits.
 Cluster connect(const std::vector<std::string>& addresses = {}, const ConnectOptions& options = {});
 
 // Starts opchaind processes and connects to them. They end with the cluster, or with this process

@@ -20,6 +20,7 @@ from math import pi as pi
 from . import _core, _inspection
 from . import random as random
 from ._cluster import Cluster as Cluster
+from ._cluster import Drain as Drain
 from ._cluster import connect as connect
 from ._cluster import default_cluster as default_cluster
 from ._cluster import default_device as default_device

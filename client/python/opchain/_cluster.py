@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import NamedTuple, Self
 
 from . import _core
 from ._core import Device, Tensor
@@ -20,6 +20,16 @@ _open: list["Cluster"] = []
 # Those of this thread's or task's `with` statements, innermost last.
 _entered: ContextVar[tuple["Cluster", ...]] = ContextVar("opchain.clusters", default=())
 _opening_default = threading.RLock()
+
+
+class Drain(NamedTuple):
+    """A worker that an operator is emptying. It works as usual until its time is up."""
+
+    address: str
+    devices: list[Device]
+    """Its CPU, then its GPUs."""
+    time_left: float | None
+    """Seconds until its tensors fail with `DrainingError`, or None if there is no deadline."""
 
 
 class Cluster:
@@ -42,8 +52,16 @@ class Cluster:
         """Their GPUs. A program moves to one by using it in the place of a CPU."""
         return self._sessions.gpus()
 
+    @property
+    def draining(self) -> list[Drain]:
+        """The workers to move tensors away from, and then to `remove`."""
+        return self._sessions.draining()
+
     def add(self, address: str) -> list[Device]:
-        """Joins one more worker, or a lost one again, and returns its `devices`."""
+        """Joins one more worker, or a lost one again, and returns its `devices`.
+
+        With all:NAME, it does so for each worker of that name that isn't a live member yet.
+        """
         return self._sessions.add(address)
 
     def remove(self, address: str) -> None:
@@ -99,6 +117,7 @@ def _bytes(size: int | str | None) -> int:
 
 def _session(
     token_file: PathLike | None,
+    credentials: PathLike | None,
     job_name: str | None,
     lease: float,
     timeout: float,
@@ -108,13 +127,14 @@ def _session(
         raise InvalidArgumentError(f"a lease lasts 0.1 to 86400 seconds, not {lease}")
     name = job_name or (os.path.basename(sys.argv[0]) if sys.argv else "") or "python"
     name = name.encode(errors="backslashreplace").decode()
-    return _core._SessionOptions(token_file, name, lease, timeout, _bytes(memory_quota))
+    return _core._SessionOptions(token_file, credentials, name, lease, timeout, _bytes(memory_quota))
 
 
 def connect(
     addresses: str | Sequence[str] = (),
     *,
     token_file: PathLike | None = None,
+    credentials: PathLike | None = None,
     job_name: str | None = None,
     lease: float = 30,
     timeout: float = 5,
@@ -122,13 +142,20 @@ def connect(
 ) -> Cluster:
     """Opens a session on each standing worker, or on none.
 
-    An address is unix:PATH, host:port or [v6]:port. With none, OPCHAIN_WORKERS is used, and then
-    the default socket. TCP needs `token_file` or OPCHAIN_TOKEN_FILE. A worker that is silent for
-    `lease` seconds is lost, and one that is starting has `timeout` seconds to answer.
-    `memory_quota`, in bytes or such as "2GiB", bounds this job's tensors on each worker.
+    An address is unix:PATH, host:port or [v6]:port. NAME@host:port expects NAME in the worker's
+    certificate, and all:NAME:port is a worker at each of NAME's addresses. With none,
+    OPCHAIN_WORKERS is used, and then the default socket.
+
+    The folder `credentials`, or else OPCHAIN_CREDENTIALS, turns TLS on for TCP. TCP also needs a
+    token: from `token_file`, `credentials`, OPCHAIN_TOKEN_FILE or OPCHAIN_CREDENTIALS, in that
+    order.
+
+    A worker that is silent for `lease` seconds is lost, and one that is starting has `timeout`
+    seconds to answer. `memory_quota`, in bytes or such as "2GiB", bounds this job's tensors on each
+    worker.
     """
     listed = [addresses] if isinstance(addresses, str) else addresses
-    session = _session(token_file, job_name, lease, timeout, memory_quota)
+    session = _session(token_file, credentials, job_name, lease, timeout, memory_quota)
     return Cluster(_core._open_sessions(listed, session))
 
 
@@ -161,7 +188,7 @@ def launch(
         tcp,
         program or Path(__file__).parent / "bin" / "opchaind",
         arguments,
-        _session(None, job_name, lease, 5, memory_quota),
+        _session(None, None, job_name, lease, 5, memory_quota),
     )
     return Cluster(sessions)
 

@@ -61,7 +61,7 @@ class NotFoundError(Error, FileNotFoundError, LookupError):
 
 
 class PermissionDeniedError(Error, PermissionError):
-    """A token is missing or wrong, or a path leaves the worker's data_dir."""
+    """A token, role or certificate is wrong, or a path leaves the worker's data_dir."""
 
 
 class FileError(Error, OSError):
@@ -70,6 +70,10 @@ class FileError(Error, OSError):
 
 class WorkerLostError(Error, ConnectionError):
     """A worker is unreachable or has restarted, or the session on it has been closed."""
+
+
+class DrainingError(WorkerLostError):
+    """An operator is emptying the worker: it refused a session, or ended one at the deadline."""
 
 
 class DeviceLostError(Error):
@@ -93,6 +97,7 @@ _BY_CODE: dict[str, type[Error]] = {
     "worker_restarted": WorkerLostError,
     "session_closed": WorkerLostError,
     "device_lost": DeviceLostError,
+    "draining": DrainingError,
 }
 
 

@@ -52,15 +52,28 @@ void bind_workers(nb::module_& module) {
       .def(
           "__init__",
           [](ConnectOptions* self, const std::optional<path>& token_file,
-             const std::string& job_name, double lease, double timeout, std::size_t quota) {
-            new (self) ConnectOptions{token_file.value_or(""), job_name, milliseconds(lease),
-                                      milliseconds(timeout), quota};
+             const std::optional<path>& credentials, const std::string& job_name, double lease,
+             double timeout, std::size_t quota) {
+            new (self) ConnectOptions{token_file.value_or(""), credentials.value_or(""), job_name,
+                                      milliseconds(lease),     milliseconds(timeout),    quota};
           },
-          "token_file"_a.none(), "job_name"_a, "lease"_a, "timeout"_a, "quota"_a);
+          "token_file"_a.none(), "credentials"_a.none(), "job_name"_a, "lease"_a, "timeout"_a,
+          "quota"_a);
 
   nb::class_<Cluster>(module, "_Sessions")
       .def("devices", &Cluster::devices)
       .def("gpus", &Cluster::gpus)
+      .def("draining",
+           [](const Cluster& self) {
+             const nb::object make = from_package("_cluster", "Drain");
+             nb::list drains;
+             for (const auto& [address, devices, time_left] : self.draining()) {
+               std::optional<double> seconds;
+               if (time_left) seconds = std::chrono::duration<double>(*time_left).count();
+               drains.append(make(address, devices, seconds));
+             }
+             return drains;
+           })
       .def("add",
            [](const Cluster& self, const std::string& address) {
              return blocking([&] { return self.add(address); });

@@ -41,14 +41,17 @@ TEST_CASE("an unusable token is refused without being shown") {
 
 TEST_CASE("a given token file overrides OPCHAIN_TOKEN_FILE") {
   const Scratch scratch;
+  const ScopedVariable no_folder("OPCHAIN_CREDENTIALS", "");
   const ScopedVariable unset("OPCHAIN_TOKEN_FILE", "");
-  CHECK(value_of(resolve_token({})).empty());
+  CHECK(value_of(resolve_identity({}, {})).token.empty());
+  CHECK_FALSE(value_of(resolve_identity({}, {})).tls);
 
   const ScopedVariable set("OPCHAIN_TOKEN_FILE", scratch / "a");
-  CHECK_THAT(error_of(resolve_token({})), Contains("OPCHAIN_TOKEN_FILE"));
+  CHECK_THAT(error_of(resolve_identity({}, {})), Contains("OPCHAIN_TOKEN_FILE"));
   scratch.write("a", "from-the-variable");
-  CHECK(value_of(resolve_token({})) == "from-the-variable");
-  CHECK(value_of(resolve_token(scratch.write("b", "from-the-argument"))) == "from-the-argument");
+  CHECK(value_of(resolve_identity({}, {})).token == "from-the-variable");
+  const std::string given = scratch.write("b", "from-the-argument");
+  CHECK(value_of(resolve_identity(given, {})).token == "from-the-argument");
 }
 
 TEST_CASE("a secret equals only itself") {
