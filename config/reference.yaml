@@ -8,10 +8,21 @@
 #   - 127.0.0.1:7470
 #   - "[::1]:7470"
 
-# Every TCP listener needs a token. `openssl rand -hex 16` makes one.
+# A folder with ca.crt, tls.crt and tls.key, as `opchainctl credentials create` makes for each node.
+# Every TCP listener then speaks TLS, and only TLS.
+# credentials: /etc/opchain/credentials
+
+# Whether clients and peers must show a certificate from the same authority.
+mutual_tls: false
+
+# Every TCP listener needs tokens. These have names, roles and quotas. By default, tokens.yaml in the
+# credentials, if it is there.
+# named_tokens: tokens.yaml
+
+# One token, which may do everything. `openssl rand -hex 16` makes one.
 # token_file: token
 
-# Listening beyond loopback needs this, because the token and the data travel unencrypted.
+# Allows listening beyond loopback without TLS, and NCCL and UCC, which have none, between hosts.
 trusted_network: false
 
 # Where other workers reach this one. By default, where the client reached it.
@@ -53,6 +64,12 @@ fusion: hot
 # Shared libraries with custom ops. They run with all the rights of the worker.
 # plugins: [/usr/local/lib/libexample_plugin.so]
 
+# Where Prometheus finds /metrics. It needs a token, and TLS as any listener does. By default, nowhere.
+# metrics: 127.0.0.1:9470
+
+# text, or json for an object on each line.
+log_format: text
+
 # trace, debug, info, warning, error or off.
 log_level: info
 
@@ -79,3 +96,5 @@ limits:
   placeholder_timeout: 1m
   # How long a peer may be silent before its transfers and groups fail.
   peer_timeout: 10s
+  # How long a connection may last without showing a token or a ticket.
+  stranger_timeout: 10s

@@ -75,6 +75,7 @@ int run(int argc, const char* const* argv,
   const Config& as_given = std::get<Config>(configured);
   Config config = as_given;
   start_logging(config);
+  for (const std::string& warning : config.warnings) spdlog::warn("{}", warning);
   const auto give_up = [](const Status& status) {
     fmt::print(stderr, "opchaind: {}\n", status.message());
     return EXIT_FAILURE;
@@ -83,6 +84,7 @@ int run(int argc, const char* const* argv,
   const Result<std::unique_ptr<Host>> host = Host::bind(config);
   if (!host.ok()) return give_up(host.status());
   config.listen = (*host)->addresses();
+  name_logger(config);
   config.bulk = (*host)->bulk_endpoints();
 
   if (const Status status = open_kernel_cache(config); !status.ok()) return give_up(status);

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "core/text.h"
 #include "daemon/config/command_line.h"
 #include "daemon/config/load.h"
 
@@ -28,6 +29,11 @@ int answer(const std::string& text) {
 
 }  // namespace
 
+std::string worker_name(const Config& config) {
+  if (!config.name.empty()) return config.name;
+  return printable(to_string(config.advertise.value_or(config.listen.front())));
+}
+
 std::variant<Config, int> configure(int argc, const char* const* argv) {
   const Result<CommandLine> line = parse_command_line(argc, argv);
   if (!line.ok()) return refuse(line.status());
@@ -35,9 +41,9 @@ std::variant<Config, int> configure(int argc, const char* const* argv) {
 
   Result<LoadedConfig> loaded = load_config(*line);
   if (!loaded.ok()) return refuse(loaded.status());
-  for (const std::string& warning : loaded->warnings) complain(warning);
-  if (line->check_config) return answer(describe(*loaded));
-  return std::move(loaded->config);
+  if (!line->check_config) return std::move(loaded->config);
+  for (const std::string& warning : loaded->config.warnings) complain(warning);
+  return answer(describe(*loaded));
 }
 
 Result<Config> reconfigure(int argc, const char* const* argv, const Config& running) {

@@ -86,7 +86,12 @@ struct Config {
   std::optional<int> parent_fd;
 
   Limits limits;
+  // Not a setting: what to log once there is a log.
+  std::vector<std::string> warnings;
 };
+
+// In errors and logs.
+std::string worker_name(const Config& config);
 
 // The configuration to run with, or the status to exit with after a message has been printed: for
 // --help, --version, --check-config and any mistake.

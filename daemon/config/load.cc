@@ -150,7 +150,7 @@ Result<LoadedConfig> load_config(const CommandLine& line) {
   OPCHAIN_RETURN_IF_FAILED(assign_all(read_variables(), loaded));
   OPCHAIN_RETURN_IF_FAILED(assign_all(line.assignments, loaded));
   loaded.config.parent_fd = line.parent_fd;
-  loaded.warnings = warn_of_misspelt_variables();
+  loaded.config.warnings = warn_of_misspelt_variables();
 
   fill_in_defaults(loaded);
   OPCHAIN_RETURN_IF_FAILED(check_against_machine(loaded));

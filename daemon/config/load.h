@@ -3,7 +3,6 @@
 
 #include <map>
 #include <string>
-#include <vector>
 
 #include "daemon/config/command_line.h"
 #include "daemon/config/config.h"
@@ -14,7 +13,6 @@ struct LoadedConfig {
   Config config;
   // By key, the Assignment::origin of each setting that wasn't left to its default.
   std::map<std::string, std::string> origins;
-  std::vector<std::string> warnings;
 };
 
 // Reads the environment, the configuration file and the credentials. A malformed value is an error

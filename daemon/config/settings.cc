@@ -197,6 +197,8 @@ struct Listeners {
     for (const std::string& text : given.values) {
       Result<Address> address = parse_address_from(given.base, text);
       if (!address.ok()) return address.status();
+      if (!address->name.empty())
+        return invalid("{} has a NAME@, which is for dialling", quote(text));
       if (address->port != 0 && std::ranges::count(addresses, *address) > 0) {
         return invalid("{} is given twice", to_string(*address));
       }
@@ -234,7 +236,8 @@ struct MetricsAddress : DialledAddress {
     if (text.empty()) return std::optional<Address>();
     const Result<Address> address = parse_address(text);
     if (!address.ok()) return address.status();
-    if (address->is_unix() || !text.ends_with(fmt::format(":{}", address->port))) {
+    if (address->is_unix() || !address->name.empty() ||
+        !text.ends_with(fmt::format(":{}", address->port))) {
       return invalid("{} is not a host and a port, such as 127.0.0.1:9470", quote(text));
     }
     return std::optional(*address);

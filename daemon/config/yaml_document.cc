@@ -74,7 +74,8 @@ std::string YamlDocument::place(const YAML::Mark& mark) const {
   return fmt::format("{}:{}", name_, mark.line + 1);
 }
 
-Status YamlDocument::for_each(const YAML::Node& map, const Visitor& visit) const {
+Status YamlDocument::for_each(const YAML::Node& map, const Visitor& visit,
+                              const std::string& prefix) const {
   if (map.IsNull()) return {};
   if (!map.IsMap()) {
     return invalid("{}: expected lines of the form `key: value`, with a space after the colon",
@@ -82,7 +83,7 @@ Status YamlDocument::for_each(const YAML::Node& map, const Visitor& visit) const
   }
   std::map<std::string, int> lines;
   for (const auto& entry : map) {
-    const std::string& key = entry.first.Scalar();
+    const std::string key = prefix + entry.first.Scalar();
     const YAML::Mark mark = entry.first.Mark();
     if (const auto [earlier, fresh] = lines.emplace(key, mark.line + 1); !fresh) {
       return invalid("{}: {} is already set on line {}", place(mark), key, earlier->second);

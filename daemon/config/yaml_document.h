@@ -20,8 +20,9 @@ class YamlDocument {
   static Result<YamlDocument> read(const std::filesystem::path& path, std::size_t max_bytes);
 
   const YAML::Node& root() const { return root_; }
-  // Visits the entries of a map, which may be empty but has no key twice.
-  Status for_each(const YAML::Node& map, const Visitor& visit) const;
+  // Visits the entries of a map, which may be empty but has no key twice. Each key gets `prefix`.
+  Status for_each(const YAML::Node& map, const Visitor& visit,
+                  const std::string& prefix = "") const;
 
  private:
   explicit YamlDocument(const std::filesystem::path& path);

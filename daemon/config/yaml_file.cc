@@ -27,9 +27,7 @@ std::string suggestion(const std::string& key) {
 Status read_section(const YamlDocument& document, const YAML::Node& section,
                     const std::string& prefix, const std::filesystem::path& base,
                     std::vector<Assignment>& assignments) {
-  const auto read = [&](const std::string& name, const YAML::Node& value,
-                        const std::string& place) {
-    const std::string key = prefix + name;
+  const auto read = [&](const std::string& key, const YAML::Node& value, const std::string& place) {
     if (key == kSection) return read_section(document, value, key + ".", base, assignments);
 
     const auto setting = std::ranges::find(settings(), key, &Setting::key);
@@ -47,7 +45,7 @@ Status read_section(const YamlDocument& document, const YAML::Node& section,
     assignments.push_back({&*setting, std::move(*values), origin, base});
     return Status();
   };
-  return document.for_each(section, read);
+  return document.for_each(section, read, prefix);
 }
 
 }  // namespace

@@ -181,6 +181,7 @@ wire::Detached fetch(std::unique_ptr<FetchCall> call) {
       const v1::Chunk* const chunk = co_await chunker.next();
       if (chunk == nullptr) break;
       open = co_await call->write(*chunk);
+      if (open) call->frontend.worker.counters().sent_bytes += chunk->data().size();
     }
   }
   co_await call->finish(status);

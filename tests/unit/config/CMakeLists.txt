@@ -1,4 +1,4 @@
-opchain_test(config_test SOURCES config_test.cc LIBRARIES opchain_config)
+opchain_test(config_test SOURCES config_test.cc tokens_file_test.cc LIBRARIES opchain_config)
 target_compile_definitions(config_test PRIVATE OPCHAIN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 add_executable(greeter greeter.cc)

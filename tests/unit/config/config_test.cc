@@ -156,7 +156,7 @@ TEST_CASE_METHOD(Clean, "a mistake in a flag or a variable names it") {
 
   const ScopedVariable misspelt("OPCHAIN_THREAD", "1");
   const ScopedVariable for_clients("OPCHAIN_WORKERS", "node1");
-  CHECK(value_of(load({})).warnings ==
+  CHECK(config_of({}).warnings ==
         std::vector<std::string>{"ignoring OPCHAIN_THREAD; did you mean OPCHAIN_THREADS?"});
   const ScopedVariable wrong("OPCHAIN_THREADS", "many");
   CHECK_THAT(error_of(load({})), Contains("OPCHAIN_THREADS: \"many\""));
@@ -204,8 +204,9 @@ TEST_CASE_METHOD(Clean, "only a command line that starts a worker gives a Config
 
 TEST_CASE_METHOD(Clean, "the example configurations load") {
   for (const auto& example : fs::directory_iterator(OPCHAIN_SOURCE_DIR "/config")) {
-    // Their token and data folder exist only on a deployed machine.
-    CHECK(error_of(load({"--config", example.path(), "--token-file", token_file, "--data-dir",
+    // Their credentials and data folder exist only on a deployed machine.
+    CHECK(error_of(load({"--config", example.path(), "--token-file", token_file, "--credentials",
+                         "", "--mutual-tls=false", "--trusted-network", "--data-dir",
                          scratch.path()})) == "no error");
   }
 }

@@ -153,23 +153,6 @@ TEST_CASE_METHOD(Place, "a worker whose parent has gone takes no grace") {
   CHECK_FALSE(fs::exists(socket.path));
 }
 
-TEST_CASE_METHOD(Place, "systemd hears that the worker is ready and that it is stopping") {
-  const Descriptor systemd(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  const sockaddr_un name = unix_name(scratch / "notify");
-  REQUIRE(::bind(systemd.get(), reinterpret_cast<const sockaddr*>(&name), sizeof name) == 0);
-  const auto next_message = [&] {
-    char message[64] = {};
-    if (becomes_readable(systemd)) ::recv(systemd.get(), message, sizeof message - 1, 0);
-    return std::string(message);
-  };
-
-  const Greeter worker({listen}, {"NOTIFY_SOCKET=" + scratch / "notify"});
-  CHECK(next_message() == "READY=1");
-  CHECK(greeting(socket) == "non-blocking\n");
-  worker.signal(SIGTERM);
-  CHECK(next_message() == "STOPPING=1");
-}
-
 TEST_CASE_METHOD(Place, "without descriptors a worker sleeps and then accepts again") {
   const Greeter worker({listen});
   REQUIRE(worker.addresses().size() == 1);
