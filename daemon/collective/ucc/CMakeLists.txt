@@ -13,7 +13,9 @@ if(EXISTS "${UCC_INCLUDE_DIR}/ucc/api/ucc.h" AND EXISTS "${UCC_LIBRARY}")
   target_include_directories(opchain_ucc SYSTEM PRIVATE ${headers})
 
   # It is loaded on first use, so it is neither linked nor on the rpath.
-  target_compile_definitions(opchain_ucc PRIVATE OPCHAIN_UCC_LIBRARY="${UCC_LIBRARY}")
+  file(REAL_PATH ${PROJECT_BINARY_DIR} build_dir)
+  set_property(SOURCE library.cc PROPERTY COMPILE_DEFINITIONS OPCHAIN_UCC_LIBRARY="${UCC_LIBRARY}"
+                                          OPCHAIN_BUILD_DIR="${build_dir}")
   target_link_libraries(opchain_ucc PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
   # closing.h says why.
   target_link_options(opchain_ucc INTERFACE LINKER:--export-dynamic-symbol=ucc_mpool_cleanup

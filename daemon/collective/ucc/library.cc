@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <thread>
 #include <vector>
 
@@ -100,8 +101,13 @@ Result<const Library*> Library::load() {
 
 Result<const Library*> Library::open() {
   add_defaults_to_environment();
-  void* handle = ::dlopen(OPCHAIN_UCC_LIBRARY, RTLD_NOW | RTLD_LOCAL);
-  if (handle == nullptr) handle = ::dlopen("libucc.so.1", RTLD_NOW | RTLD_LOCAL);
+  // Anywhere but in the build tree, whoever can make the build's path could put code there.
+  std::error_code ignored;
+  const bool installed = !std::filesystem::read_symlink("/proc/self/exe", ignored)
+                              .native()
+                              .starts_with(OPCHAIN_BUILD_DIR "/");
+  void* const handle =
+      ::dlopen(installed ? "libucc.so.1" : OPCHAIN_UCC_LIBRARY, RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) return invalid("this host has no UCC: {}", printable(::dlerror()));
   const Result<Api> api = find_api(handle);
   if (!api.ok()) return api.status();
