@@ -1,15 +1,14 @@
 // opchain.v1.Admin.
-#include <unistd.h>
-
-#include <algorithm>
 #include <future>
 
 #include "core/text.h"
 #include "daemon/server/data_plane.h"
 #include "daemon/server/endpoint.h"
 #include "daemon/server/messages.h"
+#include "daemon/server/object_listing.h"
 #include "daemon/server/services.h"
 #include "daemon/server/summary.h"
+#include "daemon/server/worker_status.h"
 #include "opchain/v1/admin.grpc.pb.h"
 #include "proto/convert.h"
 
@@ -19,10 +18,6 @@ namespace {
 using InspectCall = UnaryCall<v1::ObjectName, v1::InspectObjectResponse>;
 using ReadCall = StreamingCall<v1::ObjectName, v1::Chunk>;
 
-std::uint64_t milliseconds_between(Time from, Time to) {
-  return static_cast<std::uint64_t>(std::max(to - from, Duration()) / std::chrono::milliseconds(1));
-}
-
 Result<Session*> find_session(Worker& worker, const Caller& caller, std::uint64_t number) {
   Session* const session = worker.find_session(number);
   if (session != nullptr && caller.manages(session->options().caller.name)) return session;
@@ -31,71 +26,15 @@ Result<Session*> find_session(Worker& worker, const Caller& caller, std::uint64_
 
 Status get_status(Frontend& frontend, const Caller& /*any*/, const v1::Empty& /*none*/,
                   v1::WorkerStatus& status) {
-  Worker& worker = frontend.worker;
-  status.set_worker(worker.name());
-  status.set_version(OPCHAIN_VERSION);
-  status.set_protocol_version(kProtocolVersion);
-  status.set_incarnation(worker.incarnation());
-  status.set_pid(::getpid());
-  status.set_uptime_ms(milliseconds_between(frontend.started, frontend.loop.now()));
-  status.set_serving(frontend.serving());
-  status.set_stopping(frontend.stopping);
-  frontend.drain.describe(*status.mutable_drain());
-  status.set_refusals(frontend.gate.refusals());
-  status.set_cuda(printable(frontend.config.cuda));
-  for (const Address& address : frontend.config.listen) {
-    status.add_listeners(printable(to_string(address)));
-  }
-  status.set_data_dir(printable(frontend.config.data_dir.native()));
-  status.set_kernel_cache(printable(frontend.config.kernel_cache.native()));
-  for (const Worker::Place& place : worker.places()) {
-    const std::uint64_t window_bytes = frontend.plane.peers.window_bytes(status.devices_size());
-    v1::DeviceStatus& device = *status.add_devices();
-    device.set_ipc_bytes(window_bytes);
-    encode(place, *device.mutable_info());
-    device.set_used_bytes(place.memory->used_bytes());
-    device.set_peak_bytes(place.memory->peak_bytes());
-    device.set_pooled_bytes(place.memory->pooled_bytes());
-    const KernelCounts kernels = place.device->kernel_counts();
-    device.set_kernel_hits(kernels.hits);
-    device.set_kernel_loads(kernels.loads);
-    device.set_kernel_compiles(kernels.compiles);
-    device.set_graph_replays(kernels.graph_replays);
-    if (!place.lost.ok()) wire::encode(place.lost, *device.mutable_error());
-  }
-  status.set_sessions(worker.sessions().size());
-  for (const auto& [number, session] : worker.sessions()) {
-    status.set_objects(status.objects() + session->objects().size());
-    status.set_chains(status.chains() + session->chains().size());
-    status.set_queued_ops(status.queued_ops() + session->queued_ops());
-  }
-  status.set_published(worker.catalog().size());
-  status.set_ended_ops(worker.counters().ended_ops);
-  status.set_failed_ops(worker.counters().failed_ops);
-  status.set_in_place_ops(worker.counters().in_place_ops);
-  status.set_fused_ops(worker.counters().fused_ops);
-  status.set_plans(worker.counters().plans);
-  encode(worker.custom_ops(), *status.mutable_custom_ops());
+  status = worker_status(frontend);
   return {};
 }
 
 Status list_sessions(Frontend& frontend, const Caller& caller, const v1::Empty& /*none*/,
                      v1::ListSessionsResponse& response) {
-  const Time now = frontend.loop.now();
   for (const auto& [number, session] : frontend.worker.sessions()) {
     if (session->closed() || !caller.manages(session->options().caller.name)) continue;
-    v1::SessionInfo& info = *response.add_sessions();
-    info.set_number(number);
-    encode(session->options().client, *info.mutable_client());
-    info.set_connected(frontend.numbered.at(number)->connected());
-    info.set_age_ms(milliseconds_between(session->opened(), now));
-    info.set_lease_ms(milliseconds_between(now, now + session->options().lease));
-    info.set_lease_left_ms(milliseconds_between(now, session->lease_end()));
-    info.set_objects(session->objects().size());
-    info.set_chains(session->chains().size());
-    info.set_queued_ops(session->queued_ops());
-    info.set_used_bytes(session->used_bytes());
-    info.set_quota_bytes(session->options().quota_bytes);
+    *response.add_sessions() = session_info(frontend, *session);
   }
   return {};
 }
@@ -110,76 +49,13 @@ Status end_session(Frontend& frontend, const Caller& caller, const v1::EndSessio
   return {};
 }
 
-void describe_value(Worker& worker, const HeldTensor& value, Time created, v1::ObjectInfo& info) {
-  if (value.device < worker.places().size()) {
-    const Worker::Place& place = worker.places()[value.device];
-    info.set_device(place.device->name());
-    if (!place.lost.ok() && value.storage != nullptr) {
-      info.set_state(v1::ObjectInfo::FAILED);
-      wire::encode(place.lost, *info.mutable_error());
-    }
-  }
-  if (value.storage != nullptr) info.set_bytes(value.storage->bytes());
-  info.set_age_ms(milliseconds_between(created, worker.loop().now()));
-}
-
-void describe(Worker& worker, const std::string& name, const Publication& publication,
-              v1::ObjectInfo& info) {
-  info.mutable_object()->set_name(name);
-  info.set_state(v1::ObjectInfo::READY);
-  wire::encode(publication.value.view, *info.mutable_spec());
-  encode(publication.publisher, *info.mutable_holder());
-  describe_value(worker, publication.value, publication.time, info);
-}
-
-void describe(const Session& session, const Object& object, v1::ObjectInfo& info) {
-  info.mutable_object()->set_session(session.number());
-  info.mutable_object()->set_id(object.id);
-  static_assert(static_cast<int>(Object::State::kFailed) + 1 == v1::ObjectInfo::FAILED);
-  info.set_state(static_cast<v1::ObjectInfo::State>(static_cast<int>(object.state) + 1));
-  if (object.described) wire::encode(object.value.view, *info.mutable_spec());
-  if (!object.error.ok()) wire::encode(object.error, *info.mutable_error());
-  encode(session.options().client, *info.mutable_holder());
-  describe_value(session.worker(), object.value, object.created, info);
-}
-
 Status list_objects(Frontend& frontend, const Caller& caller, const v1::ListObjectsRequest& request,
                     v1::ListObjectsResponse& response) {
   Worker& worker = frontend.worker;
   if (request.session() != 0) {
     OPCHAIN_RETURN_IF_FAILED(find_session(worker, caller, request.session()).status());
   }
-  std::size_t room = Limits::kMaxListedObjects;
-  if (request.limit() != 0) room = std::min<std::size_t>(room, request.limit());
-  std::size_t bytes = 0;
-  const auto add = [&](auto&... what) {
-    v1::ObjectInfo& info = *response.add_objects();
-    describe(what..., info);
-    bytes += info.ByteSizeLong();
-    room = bytes < Limits::kMaxMessageBytes / 2 ? room - 1 : 0;
-  };
-
-  if (request.session() == 0) {
-    response.set_total(worker.catalog().size());
-    for (const auto& [name, publication] : worker.catalog()) {
-      if (room == 0) break;
-      add(worker, name, publication);
-    }
-  }
-  for (const auto& [number, session] : worker.sessions()) {
-    if (request.published_only() || (request.session() != 0 && request.session() != number))
-      continue;
-    if (!caller.manages(session->options().caller.name)) continue;
-    const ObjectTable& table = session->objects();
-    response.set_total(response.total() + table.size());
-    if (room == 0) continue;
-    std::vector<Id> ids;
-    for (const auto& [id, object] : table.all()) ids.push_back(id);
-    const auto listed = static_cast<std::ptrdiff_t>(std::min(room, ids.size()));
-    std::ranges::partial_sort(ids, ids.begin() + listed);
-    for (std::size_t n = 0; n < ids.size() && room > 0; ++n) add(*session, *table.find(ids[n]));
-  }
-  return {};
+  return select_objects(worker, caller, request, response);
 }
 
 // Describes the object, and returns its value if it is ready.
@@ -191,7 +67,7 @@ Result<std::optional<HeldTensor>> find_object(Rpc& call, const v1::ObjectName& n
   if (!name.name().empty()) {
     const Result<const Publication*> publication = worker.lookup(name.name());
     if (!publication.ok()) return publication.status();
-    describe(worker, name.name(), **publication, info);
+    describe(worker, name.name(), **publication, worker.loop().now(), info);
     return std::optional((*publication)->value);
   }
   const Result<Session*> session = find_session(worker, *caller, name.session());
@@ -201,7 +77,7 @@ Result<std::optional<HeldTensor>> find_object(Rpc& call, const v1::ObjectName& n
     return worker.error(ErrorCode::kNotFound,
                         fmt::format("has no object {} in session {}", name.id(), name.session()));
   }
-  describe(**session, *object, info);
+  describe(**session, *object, worker.loop().now(), info);
   return object->state == Object::State::kReady ? std::optional(object->value) : std::nullopt;
 }
 
@@ -290,19 +166,18 @@ class AdminService final : public Service {
   grpc::Service& methods() override { return methods_; }
 
   void start(Frontend& frontend) override {
-    serve_unary(frontend, methods_, &Methods::RequestGetStatus, get_status);
-    serve_unary(frontend, methods_, &Methods::RequestListSessions, list_sessions);
-    serve_unary(frontend, methods_, &Methods::RequestEndSession, end_session);
-    serve_unary(frontend, methods_, &Methods::RequestListObjects, list_objects);
-    serve_unary(frontend, methods_, &Methods::RequestRemoveObject, remove_object);
-    serve_unary(frontend, methods_, &Methods::RequestDrain, drain);
-    serve<InspectCall>(frontend, methods_, &Methods::RequestInspectObject, inspect_object);
-    serve<ReadCall>(frontend, methods_, &Methods::RequestReadObject, read_object);
+    serve_unary(frontend, methods_, "GetStatus", get_status);
+    serve_unary(frontend, methods_, "ListSessions", list_sessions);
+    serve_unary(frontend, methods_, "EndSession", end_session);
+    serve_unary(frontend, methods_, "ListObjects", list_objects);
+    serve_unary(frontend, methods_, "RemoveObject", remove_object);
+    serve_unary(frontend, methods_, "Drain", drain);
+    serve<InspectCall>(frontend, methods_, "InspectObject", inspect_object);
+    serve<ReadCall>(frontend, methods_, "ReadObject", read_object);
   }
 
  private:
-  using Methods = v1::Admin::AsyncService;
-  Methods methods_;
+  Methods<v1::Admin> methods_;
 };
 
 }  // namespace
