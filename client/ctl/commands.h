@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,23 @@ struct ListOptions {
   std::uint64_t session = 0;
   bool published_only = false;
   std::uint64_t limit = 0;
+  // Empty, or "size", "age", "holder" or "device".
+  std::string sort = {};
+  std::optional<std::uint64_t> larger_than_bytes = {};
+  std::chrono::milliseconds older_than = {};
+  std::string holder = {};
+  std::string device = {};
+};
+
+struct TopOptions {
+  std::chrono::milliseconds interval = std::chrono::seconds(1);
+  std::uint64_t count = 0;  // Of frames. 0 is no end.
+};
+
+struct DrainOptions {
+  std::optional<std::chrono::milliseconds> deadline;
+  bool no_wait = false;
+  bool undo = false;
 };
 
 struct FileOptions {
@@ -60,10 +78,19 @@ struct CredentialsOptions {
 };
 
 // status.cc
-void show_status(const GlobalOptions& global, Printer& printer);
+// With `check`, a worker that isn't serving is an error.
+void show_status(const GlobalOptions& global, bool check, Printer& printer);
+
+// top.cc
+void show_top(const GlobalOptions& global, const TopOptions& top, Printer& printer);
+
+// drain.cc
+void drain_worker(const GlobalOptions& global, const DrainOptions& drain, Printer& printer);
+
+// object_list.cc
+void list_objects(const GlobalOptions& global, const ListOptions& list, Printer& printer);
 
 // object.cc
-void list_objects(const GlobalOptions& global, const ListOptions& list, Printer& printer);
 void inspect_object(const GlobalOptions& global, const ObjectOptions& object, Printer& printer);
 void get_object(const GlobalOptions& global, const ObjectOptions& object, const FileOptions& file,
                 Printer& printer);
@@ -74,6 +101,10 @@ void remove_object(const GlobalOptions& global, const std::string& name, Printer
 // session.cc
 void list_sessions(const GlobalOptions& global, Printer& printer);
 void close_session(const GlobalOptions& global, std::uint64_t number, Printer& printer);
+
+// job.cc
+void list_jobs(const GlobalOptions& global, Printer& printer);
+void close_job(const GlobalOptions& global, const std::string& id_or_name, Printer& printer);
 
 // diagnosis/
 void explain_waits(const GlobalOptions& global, const WhyOptions& why, Printer& printer);

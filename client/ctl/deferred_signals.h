@@ -28,6 +28,8 @@ class DeferredSignals {
   }
 
   const std::atomic<bool>& arrived() const { return arrived_; }
+  // For a command that a signal ends in good order: the one that has arrived isn't raised again.
+  void dismiss() { arrived_ = false; }
 
  private:
   static constexpr std::array kSignals = {SIGINT, SIGTERM, SIGHUP};

@@ -1,4 +1,4 @@
-// opchainctl object list|inspect|get|put|remove
+// opchainctl object inspect|get|put|remove
 #include <opchain/cluster.h>
 #include <opchain/files.h>
 
@@ -78,30 +78,6 @@ TensorSpec download(const AdminClient& worker, const v1::ObjectName& object,
 
 }  // namespace
 
-void list_objects(const GlobalOptions& global, const ListOptions& list, Printer& printer) {
-  const Workers workers(global);
-  if (list.session != 0) workers.only();
-  v1::ListObjectsRequest request;
-  request.set_session(list.session);
-  request.set_published_only(list.published_only);
-  request.set_limit(list.limit);
-  const auto ask = [&](const AdminClient& worker) { return worker.list_objects(request); };
-
-  std::vector<Record> rows;
-  std::uint64_t total = 0;
-  for (const auto& [address, response] : workers.ask_all(printer, ask)) {
-    if (!response.ok()) continue;
-    total += response->total();
-    for (const v1::ObjectInfo& info : response->objects()) {
-      rows.push_back(Record{workers.address_field(address)} + describe(info));
-    }
-  }
-  const std::size_t listed = rows.size();
-  printer.table("objects", std::move(rows), "No objects.");
-  printer.summary("total",
-                  {total, listed < total ? fmt::format("Listed {} of {}.", listed, total) : ""});
-}
-
 void inspect_object(const GlobalOptions& global, const ObjectOptions& object, Printer& printer) {
   const Workers workers(global);
   const AdminClient& worker = workers.only();
@@ -139,6 +115,7 @@ void put_object(const GlobalOptions& global, const FileOptions& file, std::strin
   const Cluster cluster =
       connect({worker.address()},
               {.token_file = global.token_file,
+               .credentials = global.credentials,
                .job_name = "opchainctl",
                .lease = std::clamp(global.timeout, Limits::kMinLease, Limits::kMaxLease),
                .connect_timeout = global.timeout});

@@ -75,6 +75,8 @@ ExitCode exit_code_of(ErrorCode code) {
       return ExitCode::kNotFound;
     case ErrorCode::kPermissionDenied:
       return ExitCode::kDenied;
+    case ErrorCode::kDraining:
+      return ExitCode::kNotServing;
     default:
       return ExitCode::kFailure;
   }
@@ -109,8 +111,16 @@ void Printer::summary(const std::string& key, Value value) {
   document_.push_back({key, "", std::move(value)});
 }
 
-void Printer::error(const Status& error, const std::string& address) {
-  if (errors_.empty()) exit_code_ = exit_code_of(error.code());
+void Printer::lines(const std::string& key, Value value, const std::vector<std::string>& lines) {
+  std::string paragraph;
+  for (const std::string& line : lines) paragraph += printable(line) + '\n';
+  if (!lines.empty()) add_paragraph(paragraph);
+  document_.push_back({key, "", std::move(value)});
+}
+
+void Printer::error(const Status& error, const std::string& address,
+                    std::optional<ExitCode> exit_code) {
+  if (errors_.empty()) exit_code_ = exit_code.value_or(exit_code_of(error.code()));
   errors_.push_back({Record{{"address", "", text_value(address)},
                             {"code", "", text_value(std::string(to_string(error.code())))},
                             {"message", "", text_value(error.message())}}});
@@ -119,10 +129,16 @@ void Printer::error(const Status& error, const std::string& address) {
                              printable((says_where ? "" : address + ": ") + error.message()));
 }
 
+std::string Printer::text() const {
+  return complaints_.empty() ? text_ : text_ + '\n' + complaints_;
+}
+
 ExitCode Printer::finish() {
   if (json_) {
     document_.push_back({"errors", "", {std::move(errors_)}});
-    text_ = to_json(document_) + '\n';
+    text_ = to_json(document_, frame_ ? Layout::kOneLine : Layout::kIndented) + '\n';
+  } else if (frame_) {
+    text_ += '\n';
   }
   if (std::fputs(text_.c_str(), stdout) == EOF || std::fflush(stdout) == EOF) {
     std::perror("opchainctl: cannot write the output");

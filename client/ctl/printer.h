@@ -1,6 +1,7 @@
 // The one way out for a command's results: as tables for people, or as one JSON document.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,13 +18,14 @@ enum class ExitCode {
   kUnreachable = 3,
   kNotFound = 4,
   kDenied = 5,
+  kNotServing = 6,
 };
 
 class Printer {
  public:
   explicit Printer(bool json) : json_(json) {}
 
-  // Each of these four adds `key` to the JSON document. They differ in what people see.
+  // Each of these five adds `key` to the JSON document. They differ in what people see.
 
   // A row per record, or else `if_empty`. The records all have the same fields.
   void table(const std::string& key, std::vector<Record> records, const std::string& if_empty = "");
@@ -33,9 +35,19 @@ class Printer {
   void details_or_table(const std::string& key, std::vector<Record> records);
   // The value's text as a sentence, unless it is empty.
   void summary(const std::string& key, Value value);
+  // These lines in place of the value's text, unless there are none.
+  void lines(const std::string& key, Value value, const std::vector<std::string>& lines);
 
-  // Goes to stderr, and into the document's "errors". The first one decides the exit code.
-  void error(const Status& error, const std::string& address = "");
+  // Goes to stderr, and into the document's "errors". The first one decides the exit code, which
+  // follows from the error's own code unless it is given.
+  void error(const Status& error, const std::string& address = "",
+             std::optional<ExitCode> exit_code = std::nullopt);
+
+  // For one of many printers that follow each other. JSON takes one line, and text ends with an
+  // empty one.
+  void make_frame() { frame_ = true; }
+  // What people would see, with the errors as its last paragraph.
+  std::string text() const;
 
   // Prints it all.
   ExitCode finish();
@@ -44,6 +56,7 @@ class Printer {
   void add_paragraph(const std::string& lines);
 
   bool json_;
+  bool frame_ = false;
   Record document_;
   Value::List errors_;
   std::string text_;

@@ -4,6 +4,8 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_join.h>
 
+#include <algorithm>
+
 #include "proto/convert.h"
 
 namespace opchain::ctl {
@@ -46,6 +48,21 @@ Record operator+(Record first, const Record& second) {
   return first;
 }
 
+std::string state_of(const Result<v1::WorkerStatus>& response) {
+  if (!response.ok()) {
+    return response.status().code() == ErrorCode::kPermissionDenied ? "denied" : "unreachable";
+  }
+  if (std::ranges::any_of(response->devices(), &v1::DeviceStatus::has_error)) return "degraded";
+  if (response->serving()) return "serving";
+  return response->drain().draining() && !response->stopping() ? "draining" : "stopping";
+}
+
+Record describe(const v1::DrainState& drain) {
+  return {{"draining", "", flag_value(drain.draining()), kInJson},
+          {"drain_left_ms", "Drain deadline in",
+           drain.has_left_ms() ? duration_value(drain.left_ms()) : Value{}, kInDetails}};
+}
+
 Value job_value(const v1::ClientInfo& client) {
   const Value name = name_value(client.job_name());
   const Value host = name_value(client.host());
@@ -83,6 +100,7 @@ Record describe(const v1::ObjectInfo& info) {
              {"bytes", "Storage", bytes_value(info.bytes())},
              {"age_ms", "Age", duration_value(info.age_ms())},
              {"holder", "Holder", job_value(info.holder())},
+             {"owner", "Owner", name_value(info.owner()), kInDetails},
              {"error", "Error", info.has_error() ? error_value(info.error()) : Value{}, kInDetails},
          };
 }

@@ -1,4 +1,4 @@
-// The wire's descriptions of jobs and objects, as the printer takes them.
+// The wire's descriptions of workers, jobs and objects, as the printer takes them.
 #pragma once
 
 #include "client/ctl/value.h"
@@ -9,6 +9,13 @@ namespace opchain::ctl {
 
 // Joins records.
 Record operator+(Record first, const Record& second);
+
+// One word, such as "serving" or "unreachable".
+std::string state_of(const Result<v1::WorkerStatus>& response);
+// An older worker has no TLS, and counts neither processor time, transfers nor a session's ops.
+inline bool predates_figures(const v1::WorkerStatus& worker) { return worker.tls().empty(); }
+// draining and drain_left_ms.
+Record describe(const v1::DrainState& drain);
 
 Value job_value(const v1::ClientInfo& client);
 

@@ -19,6 +19,7 @@ Record describe(Field address, const v1::SessionInfo& session) {
       {"queued_ops", "Queued ops", count_value(session.queued_ops())},
       {"used_bytes", "Used", bytes_value(session.used_bytes())},
       {"quota_bytes", "Quota", bytes_value(session.quota_bytes())},
+      {"owner", "Owner", name_value(session.owner())},
       {"client", "Job", job_value(session.client())},
   };
 }

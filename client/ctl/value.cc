@@ -64,9 +64,20 @@ Value duration_value(std::uint64_t milliseconds) {
   return {milliseconds, format_age(milliseconds)};
 }
 
-std::string to_json(const Record& record) {
+Value list_value(Value::List items) {
+  std::string text;
+  for (const Value& item : items) text += (text.empty() ? "" : ", ") + item.text;
+  return {std::move(items), std::move(text)};
+}
+
+std::string counted(std::uint64_t count, const std::string& noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string to_json(const Record& record, Layout layout) {
+  const int indent = layout == Layout::kIndented ? 2 : -1;
   // Escaping all but ASCII keeps every control character away from the terminal.
-  return ToJson()(record).dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+  return ToJson()(record).dump(indent, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
 }
 
 }  // namespace opchain::ctl

@@ -28,6 +28,11 @@ Value real_value(double real);
 Value flag_value(bool flag);
 Value bytes_value(std::uint64_t bytes);
 Value duration_value(std::uint64_t milliseconds);
+// A list, whose items people see with commas between them.
+Value list_value(Value::List items);
+
+// "1 session", "2 sessions".
+std::string counted(std::uint64_t count, const std::string& noun);
 
 // JSON shows every field. People see fewer, and fewer still in a table.
 enum class Shown { kEverywhere, kInDetails, kInJson };
@@ -39,8 +44,10 @@ struct Field {
   Shown shown = Shown::kEverywhere;
 };
 
-// Indented, and all ASCII. JSON has no NaN or infinity, so these become the strings "NaN",
+enum class Layout { kIndented, kOneLine };
+
+// All ASCII. JSON has no NaN or infinity, so these become the strings "NaN",
 // "Infinity" and "-Infinity".
-std::string to_json(const Record& record);
+std::string to_json(const Record& record, Layout layout = Layout::kIndented);
 
 }  // namespace opchain::ctl

@@ -3,14 +3,19 @@
 #include <algorithm>
 
 #include "core/system/environment.h"
+#include "proto/tls.h"
 
 namespace opchain::ctl {
 
 Workers::Workers(const GlobalOptions& options) {
-  const std::string token = resolve_token(options.token_file).value_or_throw();
+  const Identity identity =
+      resolve_identity(options.token_file, options.credentials).value_or_throw();
+  const std::shared_ptr<wire::Tls> tls = identity.tls ? wire::Tls::make(*identity.tls) : nullptr;
+  std::vector<Address> places;
   for (const Address& address : resolve_workers(options.workers).value_or_throw()) {
-    if (std::ranges::count(clients_, to_string(address), &AdminClient::address) > 0) continue;
-    clients_.emplace_back(address, token, options.timeout);
+    if (std::ranges::count(places, without_name(address)) > 0) continue;
+    places.push_back(without_name(address));
+    clients_.emplace_back(address, identity.token, tls, options.timeout);
   }
 }
 

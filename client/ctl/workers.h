@@ -20,6 +20,8 @@ class Workers {
  public:
   explicit Workers(const GlobalOptions& options);
 
+  const std::vector<AdminClient>& all() const { return clients_; }
+
   // For a command about one object or session. Names and numbers mean different things on
   // different workers, so this throws if there are several.
   const AdminClient& only() const;
