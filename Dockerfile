@@ -1,24 +1,57 @@
-# The worker and the admin tool. docs/deployment.md shows how to run them.
-FROM debian:12-slim AS build
+# The Debian package, installed. docs/deployment.md shows how to run it.
+#
+#   docker build -t opchain .
+#   docker build -t opchain:cuda --build-arg VARIANT=cuda .
+ARG VARIANT=cpu
+
+FROM debian:12-slim AS tools-cpu
 WORKDIR /src
 # On its own, so that an edit to the source doesn't install the packages again.
 COPY scripts/setup scripts/
-RUN scripts/setup
-COPY . .
-RUN cmake --preset release -DOPCHAIN_BUILD_TESTS=OFF -DOPCHAIN_BUILD_EXTRAS=OFF \
- && cmake --build --preset release --parallel "$(nproc)" \
- && cmake --install build/release --prefix /staged --strip
+RUN scripts/setup package
 
-FROM debian:12-slim
+# NVIDIA's images aren't Debian's, so the Toolkit comes from its wheels.
+FROM tools-cpu AS tools-cuda
 RUN apt-get update \
- && apt-get install -y --no-install-recommends libdnnl2 libgrpc++1.51 libhwy1 libmimalloc2.0 \
-      libprotobuf32 libspdlog1.10 libsystemd0 libyaml-cpp0.7 \
+ && apt-get install -y --no-install-recommends python3-pip \
+ && pip install --no-cache-dir --no-deps --target /wheels \
+      nvidia-cublas==13.1.0.3 nvidia-cuda-cccl==13.0.85 nvidia-cuda-crt==13.0.88 \
+      nvidia-cuda-nvcc==13.0.88 nvidia-cuda-runtime==13.0.96 nvidia-nccl-cu13==2.28.9 \
+      nvidia-nvvm==13.0.88 \
+ && mv /wheels/nvidia/cu13 /usr/local/cuda \
+ && cp -r /wheels/nvidia/nccl/include /wheels/nvidia/nccl/lib /usr/local/cuda \
+ && ln -s lib /usr/local/cuda/lib64 \
+ && ln -s libcudart.so.13 /usr/local/cuda/lib/libcudart.so
+ENV PATH=/usr/local/cuda/bin:$PATH
+
+FROM tools-$VARIANT AS build
+COPY . .
+RUN scripts/package /dist
+
+FROM debian:12-slim AS base-cpu
+
+# The NVIDIA Container Toolkit brings the host's driver.
+FROM base-cpu AS base-cuda
+COPY --from=tools-cuda /usr/local/cuda/lib/libcublasLt.so.13 /usr/local/cuda/lib/libnccl.so.2 \
+     /usr/local/lib/
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility OPCHAIN_GPUS=all
+
+FROM base-$VARIANT
+# The user comes first, so that the package keeps this number.
+RUN --mount=from=build,source=/dist,target=/dist \
+    useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin opchain \
+ && apt-get update \
+ && apt-get install -y --no-install-recommends /dist/opchain_*.deb \
  && rm -rf /var/lib/apt/lists/* \
- && useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin opchain \
- && install -d -o opchain -g opchain /var/lib/opchain
-COPY --from=build /staged/ /usr/local/
-RUN ldconfig
+ && install -d -o opchain -g opchain /run/opchain /var/lib/opchain
+ENV OPCHAIN_CONFIG=/etc/opchain/opchaind.yaml \
+    OPCHAIN_WORKERS=unix:/run/opchain/worker.sock \
+    XDG_CACHE_HOME=/tmp
 # A number, so that Kubernetes can tell that it isn't root.
 USER 10001:10001
 EXPOSE 7470 7471
+# If `listen` leaves the socket out, all that can be seen without a token is that the port is open.
+HEALTHCHECK --interval=10s --timeout=15s --start-period=30s \
+  CMD if [ -S /run/opchain/worker.sock ]; then opchainctl status --check; \
+      else bash -c ': </dev/tcp/127.0.0.1/7470'; fi || exit 1
 ENTRYPOINT ["opchaind"]

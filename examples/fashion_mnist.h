@@ -19,7 +19,9 @@ inline constexpr std::int64_t kPixels = 28 * 28;
 // The bytes after an IDX file's header.
 inline std::vector<std::uint8_t> read_idx(const std::string& path, std::size_t header_bytes) {
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rb"), gzclose);
-  if (!file) throw std::runtime_error("cannot open " + path);
+  if (!file) {
+    throw std::runtime_error("cannot open " + path + "; Debian's dataset-fashion-mnist has it");
+  }
   gzseek(file.get(), static_cast<z_off_t>(header_bytes), SEEK_SET);
   std::vector<std::uint8_t> bytes;
   std::array<std::uint8_t, 1 << 16> block{};

@@ -1,14 +1,13 @@
-// Trains a 784-256-128-10 network on Fashion-MNIST with Adam, data-parallel over two workers. Each
-// step is one op on each. With a checkpoint, it goes on from there, and saves there after each
-// epoch.
-//
-// usage: train [--epochs N] [--checkpoint FILE.safetensors] [--data FOLDER]
+// Trains a 784-256-128-10 network on Fashion-MNIST with Adam, data-parallel over the given workers,
+// or else over two that it launches. Each step is one op on each. With a checkpoint, it goes on
+// from there, and saves there after each epoch.
 #include <opchain/opchain.h>
 
 #include <chrono>
 #include <cmath>
 #include <cstdio>
 #include <map>
+#include <sstream>
 #include <utility>
 
 #include "fashion_mnist.h"
@@ -18,8 +17,12 @@ using oc::Tensor;
 
 namespace {
 
-constexpr int kWorkers = 2;
-constexpr std::int64_t kBatch = 128 / kWorkers;
+constexpr char kUsage[] =
+    "usage: train [--workers ADDRESS,...] [--epochs N] [--checkpoint FILE.safetensors] "
+    "[--data FOLDER]\n";
+
+// Images in a step, which the workers divide.
+constexpr std::int64_t kBatch = 128;
 
 // Each layer's weights, and then its biases.
 using Network = std::vector<Tensor>;
@@ -103,9 +106,19 @@ int restore(const std::string& path, State& state) {
   return static_cast<int>(oc::load(path, device, {.name = "epoch"}).item<std::int64_t>());
 }
 
-void train(int epochs, const std::string& checkpoint, const std::string& folder) {
-  const oc::Cluster cluster = oc::launch(kWorkers);
+// The token and the certificates are those that OPCHAIN_CREDENTIALS names.
+oc::Cluster open_cluster(const std::string& list) {
+  if (list.empty()) return oc::launch(2);
+  std::vector<std::string> addresses;
+  std::istringstream items(list);
+  for (std::string address; std::getline(items, address, ',');) addresses.push_back(address);
+  return oc::connect(addresses);
+}
+
+void train(const oc::Cluster& cluster, int epochs, const std::string& checkpoint,
+           const std::string& folder) {
   const oc::Group group(cluster.devices());
+  const std::int64_t share = std::max<std::int64_t>(kBatch / std::ssize(group.devices()), 1);
   const Data data({folder, "train"}, group[0].device()), test({folder, "t10k"}, group[0].device());
   const std::vector<Tensor> images = group.shard(data.images), labels = group.shard(data.labels);
 
@@ -113,7 +126,7 @@ void train(int epochs, const std::string& checkpoint, const std::string& folder)
   const auto step = group.function([&](const oc::Rank& rank, State state, const Tensor& first,
                                        const Tensor& count, const Tensor& rate) {
     const auto batch = [&](const auto& shards) {
-      return oc::dynamic_slice(shards[rank.index()], first, kBatch);
+      return oc::dynamic_slice(shards[rank.index()], first, share);
     };
     const auto [value, gradients] =
         oc::value_and_grad(loss)(state.network, batch(images), batch(labels));
@@ -128,13 +141,13 @@ void train(int epochs, const std::string& checkpoint, const std::string& folder)
     if (std::filesystem::exists(checkpoint)) epoch = restore(checkpoint, state);
   }
 
-  const std::int64_t steps = labels.back().size() / kBatch;
+  const std::int64_t steps = labels.back().size() / share;
   for (; epoch < epochs; ++epoch) {
     const auto start = std::chrono::steady_clock::now();
     Tensor value;
     for (std::int64_t n = 0; n < steps; ++n) {
       // The step gets the last handles on the states, so it updates them in place.
-      auto results = step(std::exchange(states, {}), n * kBatch, (epoch * steps) + n + 1,
+      auto results = step(std::exchange(states, {}), n * share, (epoch * steps) + n + 1,
                           1e-3 * std::pow(0.85, epoch));
       for (auto& [state, ignored] : results) states.push_back(std::move(state));
       value = results[0].second;
@@ -149,8 +162,11 @@ void train(int epochs, const std::string& checkpoint, const std::string& folder)
   }
 
   for (std::size_t n = 0; n < states[0].network.size(); ++n) {
-    if (states[0].network[n].fetch<float>().get() != states[1].network[n].fetch<float>().get()) {
-      throw std::runtime_error("the workers' weights differ");
+    const std::vector<float> weights = states[0].network[n].fetch<float>().get();
+    for (std::size_t rank = 1; rank < states.size(); ++rank) {
+      if (states[rank].network[n].fetch<float>().get() != weights) {
+        throw std::runtime_error("the workers' weights differ");
+      }
     }
   }
 }
@@ -158,18 +174,20 @@ void train(int epochs, const std::string& checkpoint, const std::string& folder)
 }  // namespace
 
 int main(int argc, char** argv) {
-  std::map<std::string, std::string> options = {
-      {"--epochs", "8"}, {"--checkpoint", ""}, {"--data", fashion_mnist::kDebianFolder}};
+  std::map<std::string, std::string> options = {{"--workers", ""},
+                                                {"--epochs", "8"},
+                                                {"--checkpoint", ""},
+                                                {"--data", fashion_mnist::kDebianFolder}};
   for (int n = 1; n < argc; n += 2) {
     if (n + 1 == argc || !options.contains(argv[n])) {
-      std::fprintf(stderr,
-                   "usage: train [--epochs N] [--checkpoint FILE.safetensors] [--data FOLDER]\n");
+      std::fputs(kUsage, stderr);
       return 2;
     }
     options[argv[n]] = argv[n + 1];
   }
   try {
-    train(std::stoi(options["--epochs"]), options["--checkpoint"], options["--data"]);
+    train(open_cluster(options["--workers"]), std::stoi(options["--epochs"]),
+          options["--checkpoint"], options["--data"]);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "train: %s\n", error.what());
     return 1;
