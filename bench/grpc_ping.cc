@@ -45,7 +45,7 @@ Samples grpc_ping() {
   require(::read(ends[0], &port, sizeof port) == sizeof port, "no port");
 
   v1::Worker::Stub stub(
-      wire::dial({.host = "127.0.0.1", .port = static_cast<std::uint16_t>(port)}));
+      wire::dial({.host = "127.0.0.1", .port = static_cast<std::uint16_t>(port)}, nullptr));
   grpc::ClientContext context;
   const auto stream = stub.Stream(&context);
   v1::Batch batch;

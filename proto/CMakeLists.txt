@@ -28,12 +28,15 @@ add_library(
   bulk/pipe.cc
   bulk/reactor.cc
   bulk/shared_pipe.cc
+  bulk/tls_fault.cc
+  bulk/tls_pipe.cc
   channel.cc
   connection.cc
   convert.cc
   event_loop.cc
   graph_convert.cc
   group_convert.cc
+  refusal.cc
   tls.cc)
 add_proto(opchain_proto ${CMAKE_CURRENT_SOURCE_DIR} opchain/v1/tensor)
 add_proto(opchain_proto ${CMAKE_CURRENT_SOURCE_DIR} opchain/v1/group)
@@ -46,6 +49,6 @@ add_proto(opchain_proto ${GRPC_PROTO_DIR} grpc/health/v1/health SERVICE)
 target_include_directories(opchain_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(opchain_proto PUBLIC opchain_graph opchain_system protobuf::libprotobuf
                                            PkgConfig::grpc absl::synchronization
-                      PRIVATE Boost::headers)
+                      PRIVATE Boost::headers OpenSSL::SSL)
 
 install(DIRECTORY opchain DESTINATION ${CMAKE_INSTALL_DATADIR}/opchain/proto)

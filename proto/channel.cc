@@ -13,8 +13,8 @@ namespace {
 
 // gRPC reads a target as a URI, and would take a host called "unix" or "dns" for a scheme.
 std::string target(const Address& address) {
-  const std::string text =
-      absl::StrReplaceAll(to_string(address), {{"%", "%25"}, {"?", "%3F"}, {"#", "%23"}});
+  const std::string text = absl::StrReplaceAll(to_string(without_name(address)),
+                                               {{"%", "%25"}, {"?", "%3F"}, {"#", "%23"}});
   return address.is_unix() ? text : "dns:///" + text;
 }
 
@@ -24,7 +24,8 @@ void skip_deadlock_detection() {
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 }
 
-std::shared_ptr<grpc::Channel> dial(const Address& address, std::chrono::milliseconds liveness,
+std::shared_ptr<grpc::Channel> dial(const Address& address, const std::shared_ptr<Tls>& tls,
+                                    std::chrono::milliseconds liveness,
                                     grpc::ChannelArguments arguments) {
   skip_deadlock_detection();
   arguments.SetMaxReceiveMessageSize(Limits::kMaxMessageBytes);
@@ -40,8 +41,19 @@ std::shared_ptr<grpc::Channel> dial(const Address& address, std::chrono::millise
     arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
     // Despite its name, this is the time allowed for connecting.
     arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 2 * half);
+    // gRPC closes an idle connection after one to two times this, and takes no less than a second.
+    arguments.SetInt(GRPC_ARG_CLIENT_IDLE_TIMEOUT_MS, std::max(2 * half, 1000));
   }
-  return grpc::CreateCustomChannel(target(address), grpc::InsecureChannelCredentials(), arguments);
+  if (tls == nullptr || address.is_unix()) {
+    return grpc::CreateCustomChannel(target(address), grpc::InsecureChannelCredentials(),
+                                     arguments);
+  }
+  if (!address.name.empty()) arguments.SetSslTargetNameOverride(address.name);
+  const std::shared_ptr<const TlsFiles> files = tls->files();
+  check_invariant(!files->authority.empty(), "gRPC isn't left to trust the system's authorities");
+  return grpc::CreateCustomChannel(
+      target(address), grpc::SslCredentials({files->authority, files->key, files->certificate}),
+      arguments);
 }
 
 void authorize(grpc::ClientContext& context, const std::string& token) {

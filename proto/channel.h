@@ -3,15 +3,16 @@
 
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
+#include <grpcpp/support/channel_arguments.h>
 #include <grpcpp/support/status.h>
 
 #include <chrono>
 #include <memory>
 #include <string>
 
-#include <grpcpp/support/channel_arguments.h>
 #include "core/status.h"
 #include "core/system/address.h"
+#include "proto/tls.h"
 
 namespace opchain::wire {
 
@@ -24,8 +25,10 @@ inline constexpr char kErrorTrailer[] = "opchain-error-bin";
 void skip_deadlock_detection();
 
 // A channel with a connection of its own, which ignores proxy settings. If `liveness` is given,
-// calls fail once the other end has been silent for about that long.
-std::shared_ptr<grpc::Channel> dial(const Address& address, std::chrono::milliseconds liveness = {},
+// calls fail once the other end has been silent for about that long. It keeps the files that `tls`
+// has now; refusal.h says why a handshake failed.
+std::shared_ptr<grpc::Channel> dial(const Address& address, const std::shared_ptr<Tls>& tls,
+                                    std::chrono::milliseconds liveness = {},
                                     grpc::ChannelArguments arguments = {});
 
 // Does nothing for an empty token.

@@ -31,7 +31,8 @@ struct Connection::Sockets {
   Descriptor latest;
 };
 
-Connection::Connection(const Address& address) : sockets_(std::make_shared<Sockets>()) {
+Connection::Connection(const Address& address, const std::shared_ptr<Tls>& tls)
+    : sockets_(std::make_shared<Sockets>()) {
   struct Watcher : grpc_socket_mutator {
     std::weak_ptr<Sockets> sockets;
   };
@@ -53,7 +54,7 @@ Connection::Connection(const Address& address) : sockets_(std::make_shared<Socke
   gpr_ref_init(&watcher->references, 1);
   grpc::ChannelArguments arguments;
   arguments.SetSocketMutator(watcher);
-  channel_ = dial(address, {}, arguments);
+  channel_ = dial(address, tls, {}, arguments);
 }
 
 void Connection::sever() const {

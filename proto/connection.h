@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "core/system/address.h"
+#include "proto/tls.h"
 
 namespace opchain::wire {
 
@@ -14,7 +15,7 @@ namespace opchain::wire {
 class Connection {
  public:
   // As dial().
-  explicit Connection(const Address& address);
+  Connection(const Address& address, const std::shared_ptr<Tls>& tls);
 
   const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }
   // Fails every call that is under way. From any thread.

@@ -5,6 +5,7 @@
 #include "daemon/collective/member.h"
 #include "proto/bulk/dialer.h"
 #include "proto/convert.h"
+#include "proto/refusal.h"
 
 namespace opchain::daemon {
 namespace {
@@ -88,16 +89,21 @@ wire::Detached Fabric::dial(GroupPlan plan, std::uint32_t other) {
   const Ticket ticket{plan.id, id, ticket_proof(plan.secret, id)};
 
   co_await wire::GoTo(setting_.reactor);
-  PipeOrFailure pipe =
-      co_await wire::dial_bulk(setting_.reactor, target.bulk, setting_.best, kRingBytes);
+  PipeOrFailure pipe = co_await wire::dial_bulk(setting_.reactor, target.bulk, setting_.best,
+                                                kRingBytes, setting_.tls);
   pipe = co_await ask_to_join(setting_, std::move(pipe), ticket);
   co_await wire::GoTo(setting_.loop);
+  Status refusal;
   if (!pipe.ok() && find(plan.id, plan.rank) != nullptr) {
     Result<Descriptor> socket = setting_.open_tunnel(target.address);
     pipe =
         socket.ok() ? wire::open_socket_pipe(std::move(*socket), Channel::kGrpc) : socket.status();
     co_await wire::GoTo(setting_.reactor);
     pipe = co_await ask_to_join(setting_, std::move(pipe), ticket);
+    if (!pipe.ok() && socket.ok()) {
+      refusal = co_await wire::find_refusal(setting_.reactor, *parse_address(target.address),
+                                            setting_.tls);
+    }
     co_await wire::GoTo(setting_.loop);
   }
   --dials_;
@@ -105,6 +111,11 @@ wire::Detached Fabric::dial(GroupPlan plan, std::uint32_t other) {
   Member* const member = find(plan.id, plan.rank);
   if (member == nullptr || !member->awaits_link(other)) co_return;
   if (pipe.ok()) co_return member->attach(other, std::move(*pipe));
+  if (!refusal.ok()) {
+    co_return member->fail(refusal.code(), other,
+                           fmt::format("{} can't reach {}: {}", member->name(plan.rank),
+                                       member->name(other), refusal.message()));
+  }
   member->fail(ErrorCode::kWorkerLost, other,
                fmt::format("{} can't reach {} at {}: {}; if other workers reach it at another "
                            "address, set its `advertise`",

@@ -3,6 +3,7 @@
 
 #include "daemon/collective/engine.h"
 #include "daemon/collective/mesh.h"
+#include "proto/tls.h"
 
 namespace opchain::daemon {
 
@@ -18,6 +19,7 @@ class Fabric final : public Groups {
     Exposure exposure;
     // A socket whose other end is that worker's bulk endpoint, by way of its gRPC service.
     std::function<Result<Descriptor>(const std::string& address)> open_tunnel;
+    std::shared_ptr<wire::Tls> tls = nullptr;
   };
 
   explicit Fabric(Setting setting) : setting_(std::move(setting)) {}

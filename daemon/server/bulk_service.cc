@@ -1,5 +1,7 @@
 // A bulk connection's requests. Each is checked on the loop, and its bytes move on the reactor.
+#include <fcntl.h>
 #include <poll.h>
+#include <sys/socket.h>
 
 #include "core/text.h"
 #include "daemon/runtime/ops/session_ops.h"
@@ -8,6 +10,7 @@
 #include "daemon/server/messages.h"
 #include "daemon/server/services.h"
 #include "daemon/transfer/windows.h"
+#include "proto/bulk/tls_pipe.h"
 #include "proto/convert.h"
 
 namespace opchain::daemon {
@@ -21,6 +24,33 @@ constexpr std::chrono::seconds kIdlePatience{60};
 constexpr int kPulsesPerPatience = 4;
 // Of a session's quota: what its client may keep mapped.
 constexpr std::size_t kLentFraction = 4;
+
+// A connection until its first request has come, which either has a good ticket or ends it. It is
+// cut when that takes too long, or when it is the oldest of too many: turning the newest away would
+// let a few idle ones lock everyone out. Unlike Connections, this counts Unix sockets and tunnels.
+class Stranger {
+ public:
+  Stranger(Frontend& frontend, const Descriptor& socket)
+      : all_(frontend.plane.strangers), socket_(::fcntl(socket.get(), F_DUPFD_CLOEXEC, 0)) {
+    if (!socket_) cut(socket);
+    if (all_.size() == Limits::kMaxStrangers) {
+      cut(*all_.front());
+      all_.pop_front();
+    }
+    all_.push_back(&socket_);
+    timer_.set(frontend.loop, frontend.loop.now() + frontend.worker.limits().stranger_timeout,
+               [this] { cut(socket_); });
+  }
+  ~Stranger() { all_.remove(&socket_); }
+
+ private:
+  static void cut(const Descriptor& socket) { ::shutdown(socket.get(), SHUT_RDWR); }
+
+  std::list<const Descriptor*>& all_;
+  // A copy, as the pipe may close its own on another thread.
+  const Descriptor socket_;
+  Timer timer_;
+};
 
 // Its coroutines begin and end on the loop, and return whether the pipe can take another request.
 class BulkConnection {
@@ -41,7 +71,10 @@ class BulkConnection {
     conversation_->answered = false;
     const Status status = co_await conversation_->receive(request_);
     co_await GoTo(frontend_.loop);
-    if (!status.ok() && conversation_->answered) {
+    if (!status.ok() && status.code() == ErrorCode::kPermissionDenied) {
+      static_cast<void>(
+          frontend_.gate.deny(caller_, fmt::format("a TLS handshake ({})", status.message())));
+    } else if (!status.ok() && conversation_->answered) {
       static_cast<void>(frontend_.gate.deny(caller_, "a bulk request that it can't read"));
     }
     co_return status.ok();
@@ -202,6 +235,10 @@ class BulkConnection {
     // Before the tensor is let go, so that a reader knows if it was too late.
     if (!status.ok()) conversation_->pipe().revoke_loans();
     co_await GoTo(frontend_.loop);
+    if (status.ok()) {
+      frontend_.worker.counters().sent_bytes +=
+          (range->end - range->first) * item_size(tensor.view.dtype);
+    }
     co_return status.ok();
   }
 
@@ -231,17 +268,25 @@ class BulkConnection {
   v1::BulkReply reply_;
 };
 
+// For a socket that is readable.
+Result<std::unique_ptr<wire::Pipe>> accept(Descriptor socket, Channel channel,
+                                           const wire::Tls* tls) {
+  if (tls == nullptr || wire::is_unix_socket(socket))
+    return wire::accept_pipe(std::move(socket), channel);
+  return wire::accept_tls_pipe(std::move(socket), *tls);
+}
+
 }  // namespace
 
 wire::Detached serve_bulk(Frontend& frontend, Descriptor socket, Channel channel,
                           std::string caller) {
   DataPlane& plane = frontend.plane;
-  if (plane.strangers >= Limits::kMaxStrangers || frontend.exiting) co_return;
+  if (frontend.exiting) co_return;
   ++plane.connections;
-  ++plane.strangers;
-  const Duration patience = frontend.worker.limits().peer_timeout;
+  std::optional<Stranger> stranger(std::in_place, frontend, socket);
+  const Duration patience = frontend.worker.limits().stranger_timeout;
   co_await plane.reactor.ready(socket.get(), POLLIN, patience);
-  Result<std::unique_ptr<wire::Pipe>> pipe = wire::accept_pipe(std::move(socket), channel);
+  Result<std::unique_ptr<wire::Pipe>> pipe = accept(std::move(socket), channel, plane.tls.get());
   co_await GoTo(frontend.loop);
 
   std::optional<BulkConnection> connection;
@@ -252,7 +297,7 @@ wire::Detached serve_bulk(Frontend& frontend, Descriptor socket, Channel channel
   } else if (pipe.status().code() == ErrorCode::kInvalidArgument) {
     static_cast<void>(frontend.gate.deny(caller, pipe.status().message()));
   }
-  --plane.strangers;
+  stranger.reset();
   while (open) {
     open = co_await connection->answer();
     if (open) open = co_await connection->receive(kIdlePatience);

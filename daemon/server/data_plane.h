@@ -1,6 +1,8 @@
 // All that moves tensors beside the gRPC services. It is made and destroyed on the loop.
 #pragma once
 
+#include <list>
+
 #include "daemon/collective/fabric.h"
 #include "daemon/config/config.h"
 #include "daemon/transfer/bulk_peers.h"
@@ -11,18 +13,21 @@ namespace opchain::daemon {
 
 struct DataPlane {
   DataPlane(wire::EventLoop& loop, wire::Reactor& reactor, const Config& config,
-            std::span<const std::unique_ptr<Device>> devices)
+            std::span<const std::unique_ptr<Device>> devices, const std::shared_ptr<wire::Tls>& tls)
       : reactor(reactor),
+        tls(tls),
         carrier(reactor, devices),
-        grpc_peers(loop, carrier, config.limits.peer_timeout),
-        peers({loop, reactor, carrier, grpc_peers, config.channel, config.limits.peer_timeout}),
-        tunnels(loop, reactor, config.limits.peer_timeout),
+        grpc_peers(loop, reactor, carrier, config.limits.peer_timeout, tls),
+        peers(
+            {loop, reactor, carrier, grpc_peers, config.channel, config.limits.peer_timeout, tls}),
+        tunnels(loop, reactor, config.limits.peer_timeout, tls),
         fabric({loop,
                 reactor,
                 config.channel,
                 config.limits.peer_timeout,
                 {config.trusted_network, config.listen, config.advertise},
-                std::bind_front(&Tunnels::open, &tunnels)}) {}
+                std::bind_front(&Tunnels::open, &tunnels),
+                tls}) {}
 
   // Ends every wait for another process. It may be called again.
   void hang_up() {
@@ -36,15 +41,17 @@ struct DataPlane {
   }
 
   wire::Reactor& reactor;
+  const std::shared_ptr<wire::Tls> tls;
   Carrier carrier;
   GrpcPeers grpc_peers;
   BulkPeers peers;
   Tunnels tunnels;
   Fabric fabric;
 
-  // Bulk connections that are being served, and those of them that have shown no ticket yet.
+  // Bulk connections that are being served, and the sockets of those that have shown no ticket yet,
+  // oldest first.
   std::size_t connections = 0;
-  std::size_t strangers = 0;
+  std::list<const Descriptor*> strangers;
 };
 
 }  // namespace opchain::daemon

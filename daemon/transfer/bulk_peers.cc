@@ -84,6 +84,7 @@ wire::Detached BulkPeers::run(std::shared_ptr<Transfer> transfer, Peer peer) {
   if (transfer->call != nullptr && !transfer->cancelled) status = co_await pull(*transfer, peer);
   const bool reached =
       transfer->call != nullptr && (transfer->call->answered || transfer->call->timed_out);
+  const bool asked = transfer->call != nullptr && transfer->call->asked;
   transfer->call = nullptr;
 
   co_await wire::GoTo(setting_.loop);
@@ -94,7 +95,7 @@ wire::Detached BulkPeers::run(std::shared_ptr<Transfer> transfer, Peer peer) {
   transfer->destination.storage = nullptr;
   if (!transfer->changed) co_return;
   if (!reached) {
-    transfer->fallback = setting_.fallback.download(peer, transfer->changed);
+    transfer->fallback = setting_.fallback.download(peer, transfer->changed, asked);
   } else if (status.ok() || status.details().id != 0) {
     transfer->outcome = status;
   } else {

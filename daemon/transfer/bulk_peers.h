@@ -21,10 +21,12 @@ class BulkPeers final : public Peers {
     Channel best;
     // A transfer fails once its source has been silent for so long.
     std::chrono::milliseconds liveness;
+    std::shared_ptr<wire::Tls> tls;
   };
 
   explicit BulkPeers(const Setting& setting)
-      : setting_(setting), pool_(setting.reactor, setting.best) {}
+      : setting_(setting),
+        pool_(setting.reactor, setting.best, setting.tls, 2 * setting.liveness) {}
 
   std::unique_ptr<Download> download(const Peer& peer, std::function<void()> changed) override;
   void copy(const HeldTensor& source, const HeldTensor& destination,

@@ -7,6 +7,7 @@
 #include "opchain/v1/worker.grpc.pb.h"
 #include "proto/channel.h"
 #include "proto/convert.h"
+#include "proto/refusal.h"
 
 namespace opchain::daemon {
 
@@ -26,7 +27,9 @@ struct GrpcPeers::Transfer {
     return {};
   }
 
-  grpc::ClientContext context;
+  // Of the latest attempt.
+  std::shared_ptr<grpc::ClientContext> context;
+  bool asked_before = false;
   // Empty once the handle is gone.
   std::function<void()> changed;
   std::optional<TensorSpec> spec;
@@ -46,7 +49,7 @@ class GrpcPeers::Handle final : public Download {
     transfer_->changed = nullptr;
     if (transfer_->outcome) return;
     transfer_->abandoned = true;
-    transfer_->context.TryCancel();
+    transfer_->context->TryCancel();
     place({});
   }
 
@@ -63,19 +66,23 @@ class GrpcPeers::Handle final : public Download {
   std::shared_ptr<Transfer> transfer_;
 };
 
-std::unique_ptr<Download> GrpcPeers::download(const Peer& peer, std::function<void()> changed) {
+std::unique_ptr<Download> GrpcPeers::download(const Peer& peer, std::function<void()> changed,
+                                              bool asked_before) {
   auto transfer = std::make_shared<Transfer>();
+  transfer->asked_before = asked_before;
   transfer->changed = std::move(changed);
   run(transfer, peer);
   return std::make_unique<Handle>(std::move(transfer));
 }
 
 Result<std::shared_ptr<grpc::Channel>> GrpcPeers::channel_to(const std::string& address) {
+  if (tls_ != nullptr && std::exchange(tls_files_, tls_->files()) != tls_->files())
+    channels_.clear();
   if (const auto found = channels_.find(address); found != channels_.end()) return found->second;
   const Result<Address> parsed = parse_address(address);
   if (!parsed.ok()) return parsed.status();
   if (channels_.size() >= Limits::kMaxPeerChannels) channels_.erase(channels_.begin());
-  return channels_[address] = wire::dial(*parsed, liveness_);
+  return channels_[address] = wire::dial(*parsed, tls_, liveness_);
 }
 
 wire::Async<Status> GrpcPeers::take_data(Transfer& transfer, std::string& data) {
@@ -100,7 +107,34 @@ wire::Async<Status> GrpcPeers::take_data(Transfer& transfer, std::string& data) 
   co_return status;
 }
 
+wire::Async<Status> GrpcPeers::explain(const Transfer& transfer, const std::string& address,
+                                       Status cause) {
+  const char* hint = "";
+  if (transfer.asked_before && cause.code() == ErrorCode::kPermissionDenied) {
+    co_return Status(ErrorDetails{
+        ErrorCode::kWorkerLost,
+        fmt::format("the transfer from worker {} failed: its connection broke", address), "",
+        address});
+  }
+  if (!transfer.spec && cause.details().id == 0) {
+    Status refusal;
+    if (!transfer.abandoned) {
+      refusal = co_await wire::find_refusal(reactor_, *parse_address(address), tls_);
+      co_await wire::GoTo(loop_);
+    }
+    if (refusal.ok()) {
+      hint = "; if other workers reach it at another address, set its `advertise`";
+    } else {
+      cause = refusal;
+    }
+  }
+  co_return Status(ErrorDetails{
+      cause.code(), fmt::format("the transfer failed: {}{}", cause.message(), hint), "", address});
+}
+
 wire::Detached GrpcPeers::run(std::shared_ptr<Transfer> transfer, Peer peer) {
+  const bool was_kept = channels_.contains(peer.address);
+  const Time start = loop_.now();
   const Result<std::shared_ptr<grpc::Channel>> channel = channel_to(peer.address);
   if (!channel.ok()) {
     transfer->outcome = channel.status();
@@ -113,7 +147,8 @@ wire::Detached GrpcPeers::run(std::shared_ptr<Transfer> transfer, Peer peer) {
   wire::encode(peer.ticket, *request.mutable_ticket());
   v1::Worker::Stub stub(*channel);
   wire::Step step;
-  const auto reader = stub.AsyncFetch(&transfer->context, request, loop_.queue(), step.begin());
+  const auto context = transfer->context = std::make_shared<grpc::ClientContext>();
+  const auto reader = stub.AsyncFetch(context.get(), request, loop_.queue(), step.begin());
   co_await step;
 
   Status status;
@@ -131,7 +166,7 @@ wire::Detached GrpcPeers::run(std::shared_ptr<Transfer> transfer, Peer peer) {
     if (status.ok()) status = co_await take_data(*transfer, *chunk.mutable_data());
   }
   transfer->destination.storage = nullptr;
-  if (!status.ok()) transfer->context.TryCancel();
+  if (!status.ok()) context->TryCancel();
   grpc::Status ending;
   reader->Finish(&ending, step.begin());
   co_await step;
@@ -141,14 +176,16 @@ wire::Detached GrpcPeers::run(std::shared_ptr<Transfer> transfer, Peer peer) {
     // A channel that has failed backs off, and would refuse the source even when it is back.
     channels_.erase(peer.address);
     const Status cause = ending.ok() ? invalid("it sent too few bytes")
-                                     : wire::call_status(ending, transfer->context, peer.address);
-    const char* const hint =
-        transfer->spec || cause.details().id != 0
-            ? ""
-            : "; if other workers reach it at another address, set its `advertise`";
-    status = Status(ErrorDetails{cause.code(),
-                                 fmt::format("the transfer failed: {}{}", cause.message(), hint),
-                                 "", peer.address});
+                                     : wire::call_status(ending, *context, peer.address);
+    // A connection that has died while idle shows it only now, and at once.
+    if (was_kept && ending.error_code() == grpc::UNAVAILABLE && !transfer->spec &&
+        !transfer->abandoned && loop_.now() - start < liveness_ / 2) {
+      transfer->asked_before = true;
+      --calls_;
+      run(transfer, peer);
+      co_return;
+    }
+    status = co_await explain(*transfer, peer.address, cause);
   }
   transfer->outcome = status;
   transfer->notify();

@@ -34,7 +34,7 @@ Result<Descriptor> Tunnels::open(const std::string& address) {
 wire::Detached Tunnels::call(Address address, Descriptor socket) {
   ++calls_;
   grpc::ClientContext context;
-  v1::Worker::Stub stub(wire::dial(address, liveness_));
+  v1::Worker::Stub stub(wire::dial(address, tls_, liveness_));
   wire::Step step;
   const auto rpc = stub.AsyncTunnel(&context, loop_.queue(), step.begin());
   connecting_.insert(&context);

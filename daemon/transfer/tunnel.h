@@ -9,6 +9,7 @@
 #include "opchain/v1/worker.pb.h"
 #include "proto/bulk/reactor.h"
 #include "proto/event_loop.h"
+#include "proto/tls.h"
 
 namespace opchain::daemon {
 
@@ -21,8 +22,9 @@ class Tunnels {
     std::function<void()> cancel;
   };
 
-  Tunnels(wire::EventLoop& loop, wire::Reactor& reactor, std::chrono::milliseconds liveness)
-      : loop_(loop), reactor_(reactor), liveness_(liveness) {}
+  Tunnels(wire::EventLoop& loop, wire::Reactor& reactor, std::chrono::milliseconds liveness,
+          std::shared_ptr<wire::Tls> tls)
+      : loop_(loop), reactor_(reactor), liveness_(liveness), tls_(std::move(tls)) {}
 
   // If the call fails, the socket is closed.
   Result<Descriptor> open(const std::string& address);
@@ -42,6 +44,7 @@ class Tunnels {
   wire::EventLoop& loop_;
   wire::Reactor& reactor_;
   const std::chrono::milliseconds liveness_;
+  const std::shared_ptr<wire::Tls> tls_;
   std::size_t calls_ = 0;
   std::set<grpc::ClientContext*> connecting_;
 };

@@ -26,7 +26,10 @@ std::string framed(const google::protobuf::MessageLite& message) {
 
 Async<Status> Conversation::sleep(bool reads, Time since) {
   // A writer whose other end has closed may never get room, or an error.
-  if (!reads && pipe_->readable()) co_return broken("the connection was closed");
+  if (!reads && pipe_->readable()) {
+    const Status cause = pipe_->read({}).status();
+    co_return cause.ok() ? broken(kClosed) : cause;
+  }
   if (pipe_->channel() == Channel::kShm && reactor_.now() < since + kSpin) {
     std::this_thread::yield();
     co_await GoTo(reactor_);
@@ -110,7 +113,7 @@ Async<Status> Conversation::write_elements(const TensorView& view, std::int64_t 
   Status status;
   while (status.ok() && first < end) {
     // Whoever has severed the pipe may have taken the view's memory back.
-    if (pipe_->severed()) co_return broken("the connection was closed");
+    if (pipe_->severed()) co_return broken(kClosed);
     const std::int64_t count = std::min<std::int64_t>(end - first, Limits::kChunkBytes / item);
     copy_elements(view, first, count, piece.get());
     first += count;
@@ -157,7 +160,7 @@ Async<Status> Incoming::read(std::span<std::byte> out) {
       std::memcpy(out.data(), lent_.get() + position_, count);
     }
     const Pipe& pipe = conversation_.pipe();
-    if (pipe.severed() || !pipe.loans_stand()) co_return broken("the connection was closed");
+    if (pipe.severed() || !pipe.loans_stand()) co_return broken(kClosed);
     position_ += count;
     out = out.subspan(count);
     if (conversation_.progress != nullptr) *conversation_.progress += count;

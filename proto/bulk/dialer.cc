@@ -1,6 +1,7 @@
 #include "proto/bulk/dialer.h"
 
 #include "core/limits.h"
+#include "proto/bulk/tls_pipe.h"
 
 namespace opchain::wire {
 namespace {
@@ -9,8 +10,6 @@ using namespace std::chrono_literals;
 
 // A firewall that drops packets delays the first transfer by this much. It allows for one lost SYN.
 constexpr auto kConnectPatience = 1500ms;
-// For an idle pipe, and for the finding that there is none.
-constexpr auto kMemory = 20s;
 constexpr std::size_t kTransferRingBytes = 1 * kMiB;
 
 Async<Result<std::unique_ptr<Pipe>>> dial_local(Reactor& reactor, std::string path,
@@ -26,7 +25,7 @@ Async<Result<std::unique_ptr<Pipe>>> dial_local(Reactor& reactor, std::string pa
 }  // namespace
 
 Async<Result<std::unique_ptr<Pipe>>> dial_bulk(Reactor& reactor, BulkRoute route, Channel best,
-                                               std::size_t ring_bytes) {
+                                               std::size_t ring_bytes, std::shared_ptr<Tls> tls) {
   if (best == Channel::kShm && !route.local.empty()) {
     Result<std::unique_ptr<Pipe>> pipe = co_await dial_local(reactor, route.local, ring_bytes);
     if (pipe.ok()) co_return pipe;
@@ -36,6 +35,8 @@ Async<Result<std::unique_ptr<Pipe>>> dial_bulk(Reactor& reactor, BulkRoute route
   if (!address.ok()) co_return address.status();
   Result<Descriptor> socket = co_await reactor.connect(*address, kConnectPatience);
   if (!socket.ok()) co_return socket.status();
+  if (tls != nullptr && !address->is_unix())
+    co_return open_tls_pipe(std::move(*socket), *tls, *address);
   co_return open_socket_pipe(std::move(*socket), Channel::kTcp);
 }
 
@@ -72,7 +73,7 @@ Async<std::unique_ptr<PipePool::Call>> PipePool::open(BulkRoute route) {
     }
   }
   Result<std::unique_ptr<Pipe>> pipe =
-      co_await dial_bulk(reactor_, route, best_, kTransferRingBytes);
+      co_await dial_bulk(reactor_, route, best_, kTransferRingBytes, tls_);
   if (closed_) co_return nullptr;
   if (pipe.ok()) co_return std::make_unique<Call>(*this, key, std::move(*pipe), true);
   touch(key).unreachable = true;
@@ -88,8 +89,8 @@ PipePool::Kept& PipePool::touch(const std::string& key) {
 }
 
 void PipePool::sweep_later() {
-  sweep_timer_.set(reactor_, reactor_.now() + kMemory / 2, [this] {
-    const Time oldest = reactor_.now() - kMemory;
+  sweep_timer_.set(reactor_, reactor_.now() + memory_ / 2, [this] {
+    const Time oldest = reactor_.now() - memory_;
     absl::erase_if(kept_, [&](const auto& entry) { return entry.second.last_use < oldest; });
     if (!kept_.empty()) sweep_later();
   });

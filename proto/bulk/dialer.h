@@ -6,12 +6,14 @@
 
 #include "core/ops/attributes.h"
 #include "proto/bulk/conversation.h"
+#include "proto/tls.h"
 
 namespace opchain::wire {
 
-// Shared memory if the worker is on this host, or else TCP, but nothing better than `best`.
+// Shared memory if the worker is on this host, or else TCP, but nothing better than `best`. With
+// `tls`, TCP is never without it.
 Async<Result<std::unique_ptr<Pipe>>> dial_bulk(Reactor& reactor, BulkRoute route, Channel best,
-                                               std::size_t ring_bytes);
+                                               std::size_t ring_bytes, std::shared_ptr<Tls> tls);
 
 // It is used on the reactor's thread, and outlives its calls. After close() any thread may destroy
 // it.
@@ -30,7 +32,10 @@ class PipePool {
     bool finished = false;
   };
 
-  PipePool(Reactor& reactor, Channel best) : reactor_(reactor), best_(best) {}
+  // It keeps an idle pipe, or the finding that there is none, for `memory` and up to half as long
+  // again.
+  PipePool(Reactor& reactor, Channel best, std::shared_ptr<Tls> tls, Duration memory = kMaxMemory)
+      : reactor_(reactor), best_(best), tls_(std::move(tls)), memory_(std::min(memory, kMaxMemory)) {}
 
   // Null if there is no bulk channel to be had, as there then isn't for a while.
   Async<std::unique_ptr<Call>> open(BulkRoute route);
@@ -40,6 +45,9 @@ class PipePool {
   void close();
 
  private:
+  // Less than a worker keeps its end.
+  static constexpr Duration kMaxMemory = std::chrono::seconds(20);
+
   struct Kept {
     std::vector<std::unique_ptr<Pipe>> pipes;
     Time last_use;
@@ -51,6 +59,8 @@ class PipePool {
 
   Reactor& reactor_;
   const Channel best_;
+  const std::shared_ptr<Tls> tls_;
+  const Duration memory_;
   absl::flat_hash_map<std::string, Kept> kept_;
   absl::flat_hash_set<Call*> calls_;
   Timer sweep_timer_;

@@ -25,21 +25,9 @@ class SocketPipe final : public Pipe {
  public:
   using Pipe::Pipe;
 
-  Result<std::size_t> write(std::span<const Bytes> pieces) override {
-    std::array<iovec, 32> vectors;
-    msghdr message{nullptr, 0, vectors.data(), std::min(pieces.size(), vectors.size()), nullptr,
-                   0,       0};
-    for (std::size_t n = 0; n < message.msg_iovlen; ++n) {
-      vectors[n] = {const_cast<std::byte*>(pieces[n].data()), pieces[n].size()};
-    }
-    return moved(::sendmsg(descriptor(), &message, MSG_DONTWAIT | MSG_NOSIGNAL));
-  }
+  Result<std::size_t> write(std::span<const Bytes> pieces) override { return write_socket(pieces); }
 
-  Result<std::size_t> read(std::span<std::byte> out) override {
-    const ssize_t count =
-        severed() ? 0 : ::recv(descriptor(), out.data(), out.size(), MSG_DONTWAIT);
-    return count == 0 && !out.empty() ? broken("the connection was closed") : moved(count);
-  }
+  Result<std::size_t> read(std::span<std::byte> out) override { return read_socket(out); }
 
   bool readable() override {
     pollfd question{descriptor(), POLLIN, 0};
@@ -64,14 +52,40 @@ Result<std::shared_ptr<const std::byte>> Pipe::borrow(const Loan& /*loan*/, std:
   return broken("it lent memory over a channel that shares none");
 }
 
+Result<std::size_t> Pipe::write_socket(std::span<const Bytes> pieces) const {
+  std::array<iovec, 32> vectors;
+  msghdr message{nullptr, 0, vectors.data(), std::min(pieces.size(), vectors.size()), nullptr,
+                 0,       0};
+  for (std::size_t n = 0; n < message.msg_iovlen; ++n) {
+    vectors[n] = {const_cast<std::byte*>(pieces[n].data()), pieces[n].size()};
+  }
+  return moved(::sendmsg(descriptor(), &message, MSG_DONTWAIT | MSG_NOSIGNAL));
+}
+
+Result<std::size_t> Pipe::read_socket(std::span<std::byte> out) const {
+  const ssize_t count = severed() ? 0 : ::recv(descriptor(), out.data(), out.size(), MSG_DONTWAIT);
+  return count == 0 && !out.empty() ? broken(kClosed) : moved(count);
+}
+
 void Pipe::sever() {
   severed_ = true;
   ::shutdown(socket_.get(), SHUT_RDWR);
 }
 
+bool is_unix_socket(const Descriptor& socket) {
+  int family = 0;
+  socklen_t size = sizeof family;
+  ::getsockopt(socket.get(), SOL_SOCKET, SO_DOMAIN, &family, &size);
+  return family == AF_UNIX;
+}
+
+std::unique_ptr<Pipe> make_socket_pipe(Descriptor socket, Channel channel) {
+  return std::make_unique<SocketPipe>(std::move(socket), channel);
+}
+
 Result<std::unique_ptr<Pipe>> open_socket_pipe(Descriptor socket, Channel channel) {
   OPCHAIN_RETURN_IF_FAILED(greet(socket, -1));
-  return std::unique_ptr<Pipe>(std::make_unique<SocketPipe>(std::move(socket), channel));
+  return make_socket_pipe(std::move(socket), channel);
 }
 
 Result<std::unique_ptr<Pipe>> open_shared_pipe(Descriptor socket, std::size_t ring_bytes) {
@@ -89,7 +103,7 @@ Result<std::unique_ptr<Pipe>> accept_pipe(Descriptor socket, Channel channel) {
     return invalid("a connection that doesn't speak the bulk protocol");
   }
   if (file) return make_shared_pipe(std::move(socket), file, false);
-  return std::unique_ptr<Pipe>(std::make_unique<SocketPipe>(std::move(socket), channel));
+  return make_socket_pipe(std::move(socket), channel);
 }
 
 }  // namespace opchain::wire

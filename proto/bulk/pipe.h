@@ -31,7 +31,7 @@ class Pipe {
   Channel channel() const { return channel_; }
 
   // Both return how many bytes have moved, which may be none. What was written before the other end
-  // went can still be read.
+  // went can still be read. What write() doesn't take must be what it is offered next.
   virtual Result<std::size_t> write(std::span<const Bytes> pieces) = 0;
   virtual Result<std::size_t> read(std::span<std::byte> out) = 0;
   Result<std::size_t> write(Bytes bytes) { return write({&bytes, 1}); }
@@ -65,6 +65,11 @@ class Pipe {
   void sever();
   bool severed() const { return severed_.load(std::memory_order_relaxed); }
 
+ protected:
+  // As write() and read(), on the socket itself.
+  Result<std::size_t> write_socket(std::span<const Bytes> pieces) const;
+  Result<std::size_t> read_socket(std::span<std::byte> out) const;
+
  private:
   Descriptor socket_;
   const Channel channel_;
@@ -74,6 +79,9 @@ class Pipe {
 
 // How a pipe fails.
 Status broken(std::string_view cause);
+inline constexpr std::string_view kClosed = "the connection was closed";
+
+bool is_unix_socket(const Descriptor& socket);
 
 // Over a connected, non-blocking stream socket. The end that dialled opens the pipe, and the other
 // accepts it once the socket is readable. A ring needs a Unix socket, and a power of two.
@@ -81,5 +89,7 @@ Result<std::unique_ptr<Pipe>> open_socket_pipe(Descriptor socket, Channel channe
 Result<std::unique_ptr<Pipe>> open_shared_pipe(Descriptor socket, std::size_t ring_bytes);
 // `channel` is that of a pipe without a ring. A wrong greeting is kInvalidArgument.
 Result<std::unique_ptr<Pipe>> accept_pipe(Descriptor socket, Channel channel);
+// Either end, with no greeting.
+std::unique_ptr<Pipe> make_socket_pipe(Descriptor socket, Channel channel);
 
 }  // namespace opchain::wire

@@ -26,7 +26,7 @@ class RawSession {
  public:
   explicit RawSession(const WorkerProcess& worker, std::string token = kToken)
       : token(std::move(token)),
-        channel(oc::wire::dial(oc::parse_address(worker.address()).value_or_throw())),
+        channel(oc::wire::dial(oc::parse_address(worker.address()).value_or_throw(), worker.tls())),
         stub(channel) {}
 
   std::unique_ptr<grpc::ClientContext> context() const {

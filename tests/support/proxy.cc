@@ -68,6 +68,17 @@ void Proxy::silence_open_connections() {
   for (Connection& connection : connections_) connection.silent = true;
 }
 
+void Proxy::record() {
+  const std::lock_guard lock(record_mutex_);
+  recording_ = true;
+  record_.clear();
+}
+
+std::string Proxy::recorded() {
+  const std::lock_guard lock(record_mutex_);
+  return record_;
+}
+
 void Proxy::accept_connections() {
   while (Descriptor client{::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)}) {
     Descriptor worker = tcp_socket();
@@ -96,6 +107,10 @@ void Proxy::relay(Connection& connection, Direction direction) {
     }
     if (count <= 0 || stopping_) break;
     allowance_[direction] -= count;
+    if (recording_) {
+      const std::lock_guard lock(record_mutex_);
+      record_.append(buffer.data(), count);
+    }
     const auto passed = std::clamp<std::int64_t>(connection.life_bytes.fetch_sub(count), 0, count);
     if (::send(to, buffer.data(), passed, MSG_NOSIGNAL) != passed) break;
     if (passed < count) {

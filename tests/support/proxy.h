@@ -33,6 +33,9 @@ class Proxy {
   void cut_at_random(std::uint64_t seed, std::int64_t most_bytes, std::int64_t least_bytes = 1);
   // Open connections go silent without closing. New ones work.
   void silence_open_connections();
+  // Keeps what passes from now on, in place of what it has kept. Both ways are mixed.
+  void record();
+  std::string recorded();
   std::size_t cuts() const { return cuts_; }
 
  private:
@@ -56,6 +59,10 @@ class Proxy {
   std::atomic<std::int64_t> allowance_[2] = {INT64_MAX, INT64_MAX};
   std::atomic<std::size_t> cuts_ = 0;
   std::atomic<bool> stopping_ = false;
+
+  std::atomic<bool> recording_ = false;
+  std::mutex record_mutex_;
+  std::string record_;
 
   std::mutex mutex_;
   std::mt19937_64 random_;

@@ -35,6 +35,7 @@ WorkerProcess::WorkerProcess(WorkerSetup setup)
     : setup_(std::move(setup)),
       address_(setup_.tcp ? setup_.listen : "unix:" + (files_ / "worker.sock")) {
   std::filesystem::permissions(files_.write("token", kToken), std::filesystem::perms::owner_read);
+  if (setup_.tls) save(*setup_.tls, credentials());
   restart();
 }
 
@@ -55,6 +56,7 @@ void WorkerProcess::restart() {
                                        "OPCHAIN_TOKEN_FILE=" + token_file(),
                                        "OPCHAIN_DATA_DIR=" + data_.path().string()};
   settings.push_back("OPCHAIN_GPUS=" + (on_gpu() ? setup_.gpus : "none"));
+  if (setup_.tls) settings.push_back("OPCHAIN_CREDENTIALS=" + credentials());
   process_ = std::make_unique<Process>(command, settings, Descriptor(ends[1]).get());
   ended_ = false;
 
@@ -85,8 +87,16 @@ int WorkerProcess::terminate() {
 }
 
 ConnectOptions WorkerProcess::options(std::chrono::milliseconds lease) const {
-  return {
-      .token_file = token_file(), .job_name = "test", .lease = lease, .connect_timeout = kPatience};
+  return {.token_file = token_file(),
+          .credentials = credentials(),
+          .job_name = "test",
+          .lease = lease,
+          .connect_timeout = kPatience};
+}
+
+std::shared_ptr<wire::Tls> WorkerProcess::tls() const {
+  if (!setup_.tls) return nullptr;
+  return wire::Tls::make(read_tls_files(credentials(), TlsRole::kClient).value_or_throw());
 }
 
 Usage WorkerProcess::usage() const {
@@ -94,7 +104,7 @@ Usage WorkerProcess::usage() const {
   wire::authorize(context, kToken);
   context.set_deadline(std::chrono::system_clock::now() + kPatience);
   v1::WorkerStatus status;
-  v1::Admin::Stub stub(wire::dial(parse_address(address_).value_or_throw()));
+  v1::Admin::Stub stub(wire::dial(parse_address(address_).value_or_throw(), tls()));
   wire::call_status(stub.GetStatus(&context, {}, &status), context, address_).throw_if_failed();
   const v1::DeviceStatus& device = status.devices(on_gpu() ? 1 : 0);
   return {status.sessions(),   status.objects(),    status.published(),    status.chains(),

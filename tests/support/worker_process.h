@@ -6,6 +6,8 @@
 #include <memory>
 
 #include "core/system/descriptor.h"
+#include "proto/tls.h"
+#include "tests/support/authority.h"
 #include "tests/support/device_under_test.h"
 #include "tests/support/process.h"
 
@@ -35,6 +37,8 @@ struct WorkerSetup {
   std::string listen = "127.0.0.1:0";
   // Its `gpus` setting, if the tests are on a GPU. By default all workers share the first.
   std::string gpus = "0";
+  // Its credentials, such as Authority::usual().issue(). The test's client then has the same.
+  std::optional<TlsFiles> tls = {};
 };
 
 // The figures of Admin.GetStatus, for the device under test.
@@ -55,11 +59,14 @@ class WorkerProcess {
 
   const std::string& address() const { return address_; }
   std::string token_file() const { return files_ / "token"; }
+  // Its credentials folder and what is in it now, or else nothing.
+  std::string credentials() const { return setup_.tls ? files_ / "credentials" : ""; }
+  std::shared_ptr<wire::Tls> tls() const;
   // The worker's data_dir.
   const Scratch& data() const { return data_; }
   Process& process() { return *process_; }
 
-  // With the token.
+  // With the token and the credentials.
   ConnectOptions options(std::chrono::milliseconds lease = std::chrono::seconds(30)) const;
   Cluster connect() const { return opchain::connect({address_}, options()); }
   Usage usage() const;
