@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_split.h>
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -70,6 +71,21 @@ std::size_t default_memory_limit_bytes() {
   const auto machine = static_cast<std::size_t>(::sysconf(_SC_PHYS_PAGES) * ::getpagesize());
   // The rest is for the worker's code, queues and compiler, and for its neighbours.
   return std::min(machine, read_cgroup_limits().memory_bytes) / 4 * 3;
+}
+
+std::optional<ProcessUse> process_use() {
+  ProcessUse use;
+  use.resident_bytes = read_numbers("/proc/self/statm")[1] * ::getpagesize();
+  std::error_code error;
+  for (fs::directory_iterator entry("/proc/self/fd", error); !error && entry != end(entry);
+       entry.increment(error)) {
+    ++use.descriptors;
+  }
+  if (error || use.resident_bytes == 0) return std::nullopt;
+  rlimit limit = {};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  use.max_descriptors = limit.rlim_cur;
+  return use;
 }
 
 }  // namespace opchain

@@ -1,9 +1,11 @@
-// What this process may use, by its affinity mask, its cgroup (v1 or v2) and the machine.
+// What this process may use, by its affinity mask, its cgroup (v1 or v2) and the machine,
+// and what it does use.
 #pragma once
 
 #include <cstddef>
 #include <filesystem>
 #include <limits>
+#include <optional>
 
 namespace opchain {
 
@@ -22,5 +24,14 @@ struct CgroupLimits {
 
 // The tightest limits of this process's cgroup and its ancestors, by proc/ and sys/ below `root`.
 CgroupLimits read_cgroup_limits(const std::filesystem::path& root = "/");
+
+struct ProcessUse {
+  std::size_t resident_bytes = 0;
+  std::size_t descriptors = 0;
+  std::size_t max_descriptors = 0;
+};
+
+// Nothing if /proc can't be read.
+std::optional<ProcessUse> process_use();
 
 }  // namespace opchain
