@@ -1,5 +1,7 @@
 #include "proto/convert.h"
 
+#include <algorithm>
+
 #include "core/limits.h"
 #include "core/text.h"
 
@@ -178,6 +180,12 @@ Status decode(const v1::Attributes& attributes, Attributes& out) {
   out.offset = attributes.offset();
   out.descending = attributes.descending();
   out.right = attributes.right();
+  const auto is_too_long = [](const std::string& text) {
+    return text.size() > Limits::kMaxPathBytes;
+  };
+  if (is_too_long(attributes.path()) || std::ranges::any_of(attributes.names(), is_too_long)) {
+    return invalid("a path, or a tensor's name, has at most {} bytes", Limits::kMaxPathBytes);
+  }
   out.name = attributes.name();
   out.path = attributes.path();
   out.names.assign(attributes.names().begin(), attributes.names().end());

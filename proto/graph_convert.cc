@@ -68,6 +68,10 @@ void encode(const Graph& graph, v1::Graph& out) {
 }
 
 Status decode(const v1::Graph& graph, Graph& out) {
+  if (graph.ByteSizeLong() > Limits::kMaxGraphBytes) {
+    return failure(ErrorCode::kLimitExceeded, "a graph has at most {} on the wire",
+                   format_bytes(Limits::kMaxGraphBytes));
+  }
   std::size_t room = Limits::kMaxGraphSize;
   return decode(graph, out, 0, room);
 }

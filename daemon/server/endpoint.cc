@@ -44,7 +44,7 @@ wire::Detached Endpoint::serve(std::shared_ptr<StreamCall> call) {
   if (Status denied = call->authenticate().status(); !denied.ok()) {
     found = denied;
   } else {
-    call->stream.Read(&batch, read.begin());
+    call->Read(&batch, read.begin());
     const bool named = co_await read;
     if (named) found = frontend.find(batch.session(), batch.incarnation());
   }
@@ -61,9 +61,11 @@ wire::Detached Endpoint::serve(std::shared_ptr<StreamCall> call) {
       if (Status refusal = self.take(batch); !refusal.ok()) self.session_->close(refusal);
     }
     frontend.loop.expect_more();
-    call->stream.Read(&batch, read.begin());
+    call->Read(&batch, read.begin());
     open = co_await read;
   }
+  // Otherwise its client would send that batch again, for ever.
+  if (!call->refusal.ok() && self.session_ != nullptr) self.session_->close(call->refusal);
   self.detach(*call);
 }
 

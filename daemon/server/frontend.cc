@@ -1,8 +1,10 @@
 #include "daemon/server/frontend.h"
 
 #include "core/system/secrets.h"
+#include "core/text.h"
 #include "daemon/server/call.h"
 #include "daemon/server/endpoint.h"
+#include "daemon/server/parsed_size.h"
 #include "proto/channel.h"
 #include "proto/convert.h"
 
@@ -81,6 +83,29 @@ Status Frontend::no_session(std::uint64_t incarnation) {
   }
   return worker.error(ErrorCode::kSessionClosed,
                       "has no such session: it was closed, or its lease ran out");
+}
+
+Result<Caller> Rpc::authenticate() {
+  Result<Caller> caller = frontend.gate.authenticate(context);
+  authenticated = caller.ok();
+  return caller;
+}
+
+Status Rpc::parse(google::protobuf::Message& request) {
+  const google::protobuf::Descriptor& type = *request.GetDescriptor();
+  if (!authenticated && !fits_once_parsed(received, type, kMaxParsedBytesWithoutToken)) {
+    OPCHAIN_RETURN_IF_FAILED(authenticate().status());
+  }
+  if (!fits_once_parsed(received, type, kMaxParsedBytes)) {
+    return frontend.worker.error(
+        ErrorCode::kLimitExceeded,
+        fmt::format("refused a message that is malformed, or over {} once parsed",
+                    format_bytes(kMaxParsedBytes)));
+  }
+  if (grpc::SerializationTraits<google::protobuf::Message>::Deserialize(&received, &request).ok()) {
+    return {};
+  }
+  return frontend.worker.error(ErrorCode::kInvalidArgument, "refused a malformed " + type.name());
 }
 
 grpc::Status Rpc::conclusion(const Status& status) {

@@ -25,7 +25,6 @@ struct WatchCall : StreamingCall<health::HealthCheckRequest, Response>, wire::Ta
     if (was_watching) changed.complete(false);
   }
 
-  wire::Step done;
   wire::Step changed;
 };
 
@@ -74,13 +73,12 @@ class HealthService final : public Service {
   grpc::Service& methods() override { return methods_; }
 
   void start(Frontend& frontend) override {
-    serve<CheckCall>(frontend, methods_, &Methods::RequestCheck, check);
-    serve<WatchCall>(frontend, methods_, &Methods::RequestWatch, watch);
+    serve<CheckCall>(frontend, methods_, "Check", check);
+    serve<WatchCall>(frontend, methods_, "Watch", watch);
   }
 
  private:
-  using Methods = health::Health::AsyncService;
-  Methods methods_;
+  Methods<health::Health> methods_;
 };
 
 }  // namespace

@@ -189,7 +189,7 @@ wire::Detached fetch(std::unique_ptr<FetchCall> call) {
 
 wire::Detached tunnel(std::unique_ptr<TunnelCall> call) {
   Frontend& frontend = call->frontend;
-  const Tunnels::Stream stream{call->stream, call->stream, [&] { call->context.TryCancel(); }};
+  const Tunnels::Stream stream{*call, call->stream, [&] { call->context.TryCancel(); }};
   const std::function<void(Descriptor)> accept = [&](Descriptor socket) {
     serve_bulk(frontend, std::move(socket), Channel::kGrpc, remote_address(call->context.peer()));
   };
@@ -203,21 +203,20 @@ class WorkerService final : public Service {
   grpc::Service& methods() override { return methods_; }
 
   void start(Frontend& frontend) override {
-    serve_unary(frontend, methods_, &Methods::RequestOpenSession, open_session);
-    serve_unary(frontend, methods_, &Methods::RequestRenewSession, renew_session);
-    serve_unary(frontend, methods_, &Methods::RequestCloseSession, close_session);
-    serve_unary(frontend, methods_, &Methods::RequestListDevices, list_devices);
-    serve_unary(frontend, methods_, &Methods::RequestFree, free_ids);
-    serve_unary(frontend, methods_, &Methods::RequestCancel, cancel);
-    serve<ExecuteCall>(frontend, methods_, &Methods::RequestExecuteOp, execute_op);
-    serve<StreamCall>(frontend, methods_, &Methods::RequestStream, Endpoint::serve);
-    serve<FetchCall>(frontend, methods_, &Methods::RequestFetch, fetch);
-    serve<TunnelCall>(frontend, methods_, &Methods::RequestTunnel, tunnel);
+    serve_unary(frontend, methods_, "OpenSession", open_session);
+    serve_unary(frontend, methods_, "RenewSession", renew_session);
+    serve_unary(frontend, methods_, "CloseSession", close_session);
+    serve_unary(frontend, methods_, "ListDevices", list_devices);
+    serve_unary(frontend, methods_, "Free", free_ids);
+    serve_unary(frontend, methods_, "Cancel", cancel);
+    serve<ExecuteCall>(frontend, methods_, "ExecuteOp", execute_op);
+    serve<StreamCall>(frontend, methods_, "Stream", Endpoint::serve);
+    serve<FetchCall>(frontend, methods_, "Fetch", fetch);
+    serve<TunnelCall>(frontend, methods_, "Tunnel", tunnel);
   }
 
  private:
-  using Methods = v1::Worker::AsyncService;
-  Methods methods_;
+  Methods<v1::Worker> methods_;
 };
 
 }  // namespace
