@@ -198,6 +198,18 @@ void Mailbox::review_all() {
   }
 }
 
+std::vector<std::uint32_t> Mailbox::absent(const Meeting& meeting) const {
+  const std::int32_t other = meeting.own.call.root;
+  if (other != Part::kAnyRank) return {static_cast<std::uint32_t>(other)};
+  std::vector<std::uint32_t> ranks;
+  for (std::uint32_t rank = 0; rank < member_.ranks(); ++rank) {
+    if (rank != member_.rank() && std::ranges::count(member_.departed(), rank) == 0) {
+      ranks.push_back(rank);
+    }
+  }
+  return ranks;
+}
+
 std::string Mailbox::awaited_by(const Meeting& meeting) const {
   const Contribution& own = meeting.own;
   if (own.call.root == Part::kAnyRank) return fmt::format("no rank sent tag {}", own.tag);

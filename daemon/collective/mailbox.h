@@ -42,6 +42,7 @@ class Mailbox final : private Matcher {
   };
 
   void dismiss(Meeting& meeting) override;
+  std::vector<std::uint32_t> absent(const Meeting& meeting) const override;
   std::string awaited_by(const Meeting& meeting) const override;
   void placed(Meeting& recv) override;
 

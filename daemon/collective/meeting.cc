@@ -4,15 +4,6 @@
 #include "daemon/collective/member.h"
 
 namespace opchain::daemon {
-namespace {
-
-std::size_t total_bytes(const Buffers& buffers) {
-  std::size_t bytes = 0;
-  for (const HeldBytes& each : buffers) bytes += each.bytes;
-  return bytes;
-}
-
-}  // namespace
 
 Meeting::Meeting(Member& member, Matcher& matcher, Contribution contribution, Waiter& waiter)
     : own(std::move(contribution)),
@@ -30,6 +21,8 @@ Meeting::Meeting(Member& member, Matcher& matcher, Contribution contribution, Wa
                 format_duration(std::chrono::ceil<std::chrono::milliseconds>(timeout))));
   });
 }
+
+Exchange::Progress Meeting::progress() const { return {member_, own, started_, agreed_, ended_}; }
 
 void Meeting::make_offer(Offer offer) {
   offer_ = std::move(offer);
@@ -76,6 +69,7 @@ void Meeting::end(const Status& status) {
   outcome_ = as_own(status);
   deadline_.cancel();
   const Time now = run_ == nullptr && agreed_ ? *agreed_ : member_.loop().now();
+  ended_ = now;
   member_.note_ended({own.call.kind, engine_->name(),
                       std::max(total_bytes(own.inputs), total_bytes(own.outputs)),
                       agreed_.value_or(now) - started_, now - agreed_.value_or(now), !status.ok()});

@@ -13,7 +13,9 @@ class Matcher {
  public:
   // The meeting has an outcome. If that is a failure, whoever expects this rank must hear of it.
   virtual void dismiss(Meeting& meeting) = 0;
-  // For the deadline's message: what it still lacks, before it has been agreed.
+  // As Exchange's.
+  virtual std::vector<std::uint32_t> absent(const Meeting& meeting) const = 0;
+  // The same in words, for the deadline's message.
   virtual std::string awaited_by(const Meeting& meeting) const = 0;
   // A recv has been given its output.
   virtual void placed(Meeting& /*meeting*/) {}
@@ -32,6 +34,8 @@ class Meeting final : public Exchange {
   void fail(const Status& error) override { end(error); }
   const std::optional<Offer>& offer() const override { return offer_; }
   void receive_into(HeldBytes output) override;
+  Progress progress() const override;
+  std::vector<std::uint32_t> absent() const override { return matcher_.absent(*this); }
 
   void make_offer(Offer offer);
   // Before any other rank can have agreed, as its pieces may come at once.
@@ -50,6 +54,7 @@ class Meeting final : public Exchange {
   Waiter& waiter_;
   const Time started_;
   std::optional<Time> agreed_;
+  std::optional<Time> ended_;
   std::optional<Status> outcome_;
   std::optional<Offer> offer_;
   const Engine* engine_;

@@ -39,16 +39,25 @@ void Member::join(Waiter& waiter) {
   // A rank that can't be dialled is best named by the one that tried, which needs this long.
   const std::chrono::milliseconds patience = 3 * fabric_.setting().liveness;
   join_timer_.set(loop(), loop().now() + patience, [this, patience] {
-    std::uint32_t late = 0;
-    while (late < ranks() && (late == rank() || mesh_->link(late) != nullptr)) ++late;
-    if (late == ranks()) late = std::ranges::find(hosts_, kSilent) - hosts_.begin();
-    if (late == ranks()) late = rank();
+    const std::vector<std::uint32_t> absent = unjoined();
+    const std::uint32_t late = absent.empty() ? rank() : absent.front();
     fail(ErrorCode::kDeadlineExceeded, late,
          fmt::format("{} did not join within {}", name(late), format_duration(patience)));
   });
   for (std::uint32_t other = 0; other < rank(); ++other) fabric_.dial(plan_, other);
   mesh_->stir();
   greet_if_linked();
+}
+
+std::vector<std::uint32_t> Member::unjoined() const {
+  std::vector<std::uint32_t> unlinked;
+  std::vector<std::uint32_t> silent;
+  for (std::uint32_t other = 0; other < ranks(); ++other) {
+    if (other == rank()) continue;
+    if (mesh_->link(other) == nullptr) unlinked.push_back(other);
+    if (hosts_[other] == kSilent) silent.push_back(other);
+  }
+  return unlinked.empty() ? silent : unlinked;
 }
 
 void Member::attach(std::uint32_t rank, std::unique_ptr<wire::Pipe> pipe) {

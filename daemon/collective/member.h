@@ -23,10 +23,12 @@ class Member final : public Group, private Mesh::Listener {
   Member(Fabric& fabric, GroupPlan plan, Ref<Account> account, Device& device);
   ~Member() override;
 
+  const GroupPlan& plan() const override { return plan_; }
   std::uint32_t rank() const override { return plan_.rank; }
   std::uint32_t ranks() const override { return plan_.members.size(); }
   void join(Waiter& waiter) override;
   const std::optional<Status>& joined() const override { return joined_; }
+  std::vector<std::uint32_t> unjoined() const override;
   std::string report() const override;
   bool takes_device_memory(const Agreement& call) override {
     return engine_for(call).takes_device_memory();
@@ -48,7 +50,6 @@ class Member final : public Group, private Mesh::Listener {
   void fail(ErrorCode code, std::uint32_t culprit, std::string_view why);
 
   // For its meetings.
-  const GroupPlan& plan() const { return plan_; }
   Loop& loop() const;
   Mesh& mesh() const { return *mesh_; }
   BuiltinEngine& builtin() { return *builtin_; }

@@ -170,13 +170,19 @@ Status RollCall::disagreement(const Roll& roll, std::uint32_t rank) const {
                  shown(std::max(rank, member_.rank())));
 }
 
-std::string RollCall::awaited_by(const Meeting& meeting) const {
+std::vector<std::uint32_t> RollCall::absent(const Meeting& meeting) const {
   const Roll& roll = rolls_.at(meeting.own.key);
-  std::vector<std::string> absent;
+  std::vector<std::uint32_t> ranks;
   for (std::uint32_t rank = 0; rank < member_.ranks(); ++rank) {
-    if (roll.calls[rank].empty()) absent.push_back(member_.name(rank));
+    if (roll.calls[rank].empty()) ranks.push_back(rank);
   }
-  return fmt::format("{} did not join", fmt::join(absent, " and "));
+  return ranks;
+}
+
+std::string RollCall::awaited_by(const Meeting& meeting) const {
+  std::vector<std::string> names;
+  for (const std::uint32_t rank : absent(meeting)) names.push_back(member_.name(rank));
+  return fmt::format("{} did not join", fmt::join(names, " and "));
 }
 
 }  // namespace opchain::daemon

@@ -48,6 +48,7 @@ class RollCall final : private Matcher {
   };
 
   void dismiss(Meeting& meeting) override;
+  std::vector<std::uint32_t> absent(const Meeting& meeting) const override;
   std::string awaited_by(const Meeting& meeting) const override;
 
   Rolls::iterator roll_for(Key key);

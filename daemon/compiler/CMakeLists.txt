@@ -11,8 +11,8 @@ execute_process(COMMAND ${LLVM_CONFIG} --link-static --libfiles orcjit x86codege
 separate_arguments(llvm_libraries UNIX_COMMAND "${llvm_libraries}")
 
 set(generator emitters.cc folds.cc formulas.cc host_kernel.cc jit.cc vector_builder.cc)
-add_library(opchain_compiler STATIC ${generator} expression.cc kernel_cache.cc kernel_folder.cc
-                                    nest.cc reduction_axes.cc)
+add_library(opchain_compiler STATIC ${generator} compilation.cc expression.cc kernel_cache.cc
+                                    kernel_folder.cc nest.cc reduction_axes.cc)
 target_include_directories(opchain_compiler SYSTEM PRIVATE ${llvm_include})
 target_link_libraries(opchain_compiler PUBLIC opchain_ops PRIVATE ${llvm_libraries} z zstd
                                                                   ${CMAKE_DL_LIBS})

@@ -8,7 +8,7 @@ Kernel::Kernel(KernelSpec spec, KernelCache& cache)
     : cost_(daemon::cost(spec)), spec_(std::move(spec)), cache_(cache) {}
 
 Status Kernel::compile() {
-  return make_once(code_, cache_.counters(), [&] { return cache_.jit_.compile(spec_); });
+  return make_once(code_, spec_, cache_.counters(), [&] { return cache_.jit_.compile(spec_); });
 }
 
 std::shared_ptr<Kernel> KernelCache::find(const KernelSpec& spec) {

@@ -9,6 +9,7 @@
 #include <mutex>
 
 #include "core/status.h"
+#include "daemon/compiler/compilation.h"
 
 namespace opchain::daemon {
 
@@ -16,6 +17,7 @@ struct CacheCounters {
   std::atomic<std::uint64_t> hits = 0;
   std::atomic<std::uint64_t> loads = 0;
   std::atomic<std::uint64_t> compiles = 0;
+  CompilationLog log;
 };
 
 // Thread-safe. It exists before its code does, so that finding one never waits for the compiler.
@@ -26,12 +28,14 @@ class LazyKernel {
  protected:
   // Returns when this thread or another has made `code`. A failure is tried again next time.
   template <class Code, class Make>
-  Status make_once(Code& code, CacheCounters& counters, const Make& make) {
+  Status make_once(Code& code, const KernelSpec& spec, CacheCounters& counters, const Make& make) {
     const std::lock_guard lock(compiling_);
     if (ready()) return {};
+    const Time begin = std::chrono::steady_clock::now();
     Result<Code> made = make();
     if (!made.ok()) return made.status();
     ++(made->from_disk ? counters.loads : counters.compiles);
+    counters.log.add(spec, begin, made->from_disk);
     code = std::move(*made);
     ready_.store(true, std::memory_order_release);
     return {};

@@ -11,6 +11,7 @@
 #include <string>
 
 #include "core/ops/registry.h"
+#include "daemon/compiler/compilation.h"
 
 namespace opchain::daemon {
 
@@ -229,6 +230,8 @@ class Device {
   virtual std::string name() const = 0;
   virtual std::string description() const = 0;
   virtual KernelCounts kernel_counts() const = 0;
+  // Those that have ended after `time`, in that order. Only the latest are remembered.
+  virtual std::vector<Compilation> compilations_after(Time /*time*/) const { return {}; }
   // The size of its own memory, which the host can't address. 0 if it uses the host's.
   virtual std::size_t own_memory_bytes() const { return 0; }
 

@@ -146,6 +146,7 @@ Status Session::submit(OpRequest request) {
   op.release.assign(request.release.begin(), request.release.end());
 
   chains_.append(chain, op, request, heard_);
+  last_op_ = heard_;
   ++queued_ops_;
   credited_ops_ += op.credited;
   queued_bytes_ += op.credit_bytes;

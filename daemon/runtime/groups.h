@@ -18,6 +18,12 @@ struct HeldBytes {
 };
 using Buffers = absl::InlinedVector<HeldBytes, 1>;
 
+inline std::size_t total_bytes(const Buffers& buffers) {
+  std::size_t bytes = 0;
+  for (const HeldBytes& each : buffers) bytes += each.bytes;
+  return bytes;
+}
+
 // Which collective of a group: the client's number for the op, and its place among that op's.
 struct Key {
   std::uint64_t sequence = 0;
@@ -41,6 +47,8 @@ struct Contribution {
   Buffers outputs = {};
 };
 
+class Group;
+
 // One collective, send or recv under way. Its waiter is woken whenever one of these changes.
 class Exchange {
  public:
@@ -60,19 +68,35 @@ class Exchange {
   };
   virtual const std::optional<Offer>& offer() const = 0;
   virtual void receive_into(HeldBytes output) = 0;
+
+  // For diagnosis.
+  struct Progress {
+    const Group& group;
+    // A recv that has been matched has its send's key and source.
+    const Contribution& own;
+    Time started;
+    std::optional<Time> agreed;
+    std::optional<Time> ended;
+  };
+  virtual Progress progress() const = 0;
+  // Until it is agreed or has an outcome: the ranks that it lacks, or any of which would do.
+  virtual std::vector<std::uint32_t> absent() const = 0;
 };
 
 // One rank's side of a group. It outlives its exchanges.
-class Group : public Counted<Group> {
+class Group : public Counted<Group>, public AutoUnlinkHook {
  public:
   virtual ~Group() = default;
 
+  virtual const GroupPlan& plan() const = 0;
   virtual std::uint32_t rank() const = 0;
   virtual std::uint32_t ranks() const = 0;
 
   // Connects to the other ranks. `waiter` is woken when joined() has been set.
   virtual void join(Waiter& waiter) = 0;
   virtual const std::optional<Status>& joined() const = 0;
+  // Until then: the ranks that it has no link to, or else those that haven't greeted it.
+  virtual std::vector<std::uint32_t> unjoined() const = 0;
   // The channel to each rank, and the latest collectives: a GroupReport of the wire protocol.
   virtual std::string report() const = 0;
 
@@ -98,6 +122,8 @@ class Group : public Counted<Group> {
   // Messages from that scope will find no recv, since it has been stopped.
   virtual void forget_scope(std::uint64_t scope) = 0;
 };
+
+using GroupList = boost::intrusive::list<Group, boost::intrusive::constant_time_size<false>>;
 
 class Groups {
  public:

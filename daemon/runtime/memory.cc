@@ -71,21 +71,23 @@ void Account::release(std::byte* data, std::size_t bytes, bool reusable) {
   memory_.on_release_();
 }
 
-Status Account::shortage(std::size_t bytes) const {
-  const auto short_of = [&](std::string_view where, std::size_t used, std::size_t limit) {
-    return failure(ErrorCode::kOutOfMemory, "out of memory {}: wanted {}, used {}, limit {}", where,
-                   exact(bytes), exact(used), exact(limit));
-  };
+Account::Bound Account::bound(std::size_t bytes) const {
   const std::size_t limit = memory_.limit_bytes_;
   if (!allowance_->admits(bytes) && allowance_->quota_bytes < limit) {
-    return short_of("in the quota of the token " + quote(allowance_->owner), allowance_->used_bytes,
-                    allowance_->quota_bytes);
+    return {Bound::kToken, "in the quota of the token " + quote(allowance_->owner),
+            allowance_->used_bytes, allowance_->quota_bytes};
   }
   if (!within_quota(bytes) && quota_bytes_ < limit) {
-    return short_of("in the session's quota", used_bytes_, quota_bytes_);
+    return {Bound::kSession, "in the session's quota", used_bytes_, quota_bytes_};
   }
-  return short_of(bytes > limit - memory_.used_bytes_ ? "on the device" : "in the system",
-                  memory_.used_bytes_, limit);
+  return {Bound::kDevice, bytes > limit - memory_.used_bytes_ ? "on the device" : "in the system",
+          memory_.used_bytes_, limit};
+}
+
+Status Account::shortage(std::size_t bytes) const {
+  const Bound met = bound(bytes);
+  return failure(ErrorCode::kOutOfMemory, "out of memory {}: wanted {}, used {}, limit {}",
+                 met.where, exact(bytes), exact(met.used_bytes), exact(met.limit_bytes));
 }
 
 Memory::Memory(Loop& loop, const Limits& limits, std::size_t limit_bytes,

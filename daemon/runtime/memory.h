@@ -45,7 +45,15 @@ class Account : public Counted<Account>, public boost::intrusive::list_base_hook
   }
   // Null if a quota, the device's limit or the system has no room.
   Ref<Storage> try_allocate(std::size_t bytes, const Stream* user = nullptr);
-  // Why try_allocate() fails: wanted, used and limit.
+  // Why try_allocate() fails: the bound that it meets, and then the same as an error.
+  struct Bound {
+    enum Kind : std::uint8_t { kDevice, kSession, kToken } kind;
+    // Such as "on the device".
+    std::string where;
+    std::size_t used_bytes;
+    std::size_t limit_bytes;
+  };
+  Bound bound(std::size_t bytes) const;
   Status shortage(std::size_t bytes) const;
   std::size_t quota_bytes() const { return quota_bytes_; }
 

@@ -3,7 +3,6 @@
 #include "daemon/runtime/worker.h"
 
 namespace opchain::daemon {
-namespace {
 
 std::string describe(const Op& op) {
   if (op.name() == "call") {
@@ -21,8 +20,6 @@ std::string describe(const Op& op) {
   }
   return std::string(op.name());
 }
-
-}  // namespace
 
 std::string_view Op::name() const {
   if (definition != nullptr) return definition->name;

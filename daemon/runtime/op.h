@@ -89,6 +89,11 @@ enum class Wait : std::uint8_t {
   kTurn,  // It has let other work go first.
 };
 
+// Whether the op is being carried out meanwhile.
+constexpr bool is_work(Wait wait) {
+  return wait == Wait::kDevice || wait == Wait::kDisk || wait == Wait::kTurn;
+}
+
 class Condition {
  public:
   virtual bool met() const = 0;
@@ -153,6 +158,8 @@ struct Op : Waiter {
   std::atomic<bool>* relay = nullptr;
 
   Wait wait = Wait::kChain;
+  // When that began, to within a turn.
+  Time since;
   const Condition* condition = nullptr;
   Activity activity;
   // Woken when this op ends.
@@ -198,6 +205,9 @@ class Completion final : public Event {
   Op& op_;
   std::optional<Status> status_;
 };
+
+// Its name, and its operands as far as they are known: "add(float32(2, 3), 1)".
+std::string describe(const Op& op);
 
 // `cause` as a failure of this op: it gains the op's name and operands, the worker and an id. A
 // failure that has these already is another op's, and stays as it is.

@@ -51,6 +51,8 @@ struct OpExtras {
   // Whether all of it is coming over a bulk connection.
   bool filling = false;
   absl::InlinedVector<Turn, 1> turns;
+  // What it last attended, which lasts while it waits for Wait::kRanks or Wait::kPeer.
+  const Exchange* exchange = nullptr;
 
   bool has_seen = false;
   std::uint64_t seen_through = 0;

@@ -9,34 +9,55 @@ namespace {
 constexpr std::chrono::microseconds kTurn{200};
 constexpr int kStepsPerClockReading = 16;
 
+// Work goes on across the kinds of it, as a function's does from step to step.
+void note_wait(Op& op, Wait before, Time now) {
+  if (op.wait != before && !(is_work(before) && is_work(op.wait))) op.since = now;
+}
+
 }  // namespace
 
 void Session::take_turn() {
-  const Time end = worker_.loop().now() + kTurn;
+  const Time begin = worker_.loop().now();
+  const bool observed = worker_.observer() != nullptr;
   for (int steps = 1; Waiter* const ready = ready_.pop(); ++steps) {
-    advance(static_cast<Op&>(*ready));
+    Op& op = static_cast<Op&>(*ready);
+    observed ? advance<true>(op, begin) : advance<false>(op, begin);
     const bool look = std::exchange(slow_step_, false) || steps % kStepsPerClockReading == 0;
-    if (look && worker_.loop().now() >= end) break;
+    if (look && worker_.loop().now() >= begin + kTurn) break;
   }
   worker_.memory_queue().review();
   if (closed() && queued_ops_ == 0) return worker_.forget(*this);
   ready_.end_turn();
 }
 
-void Session::advance(Op& op) {
+template <bool kObserved>
+void Session::advance(Op& op, Time now) {
+  const Wait before = op.wait;
   if (op.activity) {
     if (!op.condition->met()) return;
+    if constexpr (kObserved) worker_.observer()->runs(op);
     op.activity.resume();
   } else {
     std::optional<Status> cleared = clearance(op);
-    if (!cleared) return;
+    if (!cleared) return note_wait(op, before, now);
     // Before the op runs, so that it can tell when it is an input's only holder.
     release_inputs(op);
     if (!cleared->ok()) return finish(op, *std::move(cleared));
     op.start = worker_.tick();
+    if constexpr (kObserved) worker_.observer()->runs(op);
     op.activity = op.type->run(op);
   }
-  if (op.activity.done()) finish(op, op.activity.take_status());
+  if (!op.activity.done()) {
+    if constexpr (kObserved) worker_.observer()->waits(op);
+    return note_wait(op, before, now);
+  }
+  if constexpr (kObserved) {
+    Status status = op.activity.take_status();
+    worker_.observer()->ends(op, op.stopped() ? op.chain->stopped : status);
+    finish(op, std::move(status));
+  } else {
+    finish(op, op.activity.take_status());
+  }
 }
 
 std::optional<Status> Session::clearance(Op& op) {

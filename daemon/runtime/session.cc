@@ -14,7 +14,8 @@ Session::Session(Worker& worker, std::uint64_t number, SessionOptions options,
       ready_([this] { worker_.loop().post([this] { take_turn(); }); }),
       chains_(worker.loop(), objects_),
       opened_(worker.loop().now()),
-      heard_(opened_) {
+      heard_(opened_),
+      last_op_(opened_) {
   for (const Worker::Place& place : worker.places()) {
     accounts_.emplace_back(new Account(*place.memory, place.device->make_heap(options_.sharing),
                                        options_.quota_bytes, options_.caller.name));

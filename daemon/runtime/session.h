@@ -47,6 +47,9 @@ class Session {
   bool interrupted() const { return interrupted_; }
   Time opened() const { return opened_; }
   Time lease_end() const { return heard_ + options_.lease; }
+  // When the client was last heard from, and when it last sent an op.
+  Time heard() const { return heard_; }
+  Time last_op() const { return last_op_; }
   std::size_t queued_ops() const { return queued_ops_; }
   std::uint64_t ended_ops() const { return ended_ops_; }
   std::size_t used_bytes() const;
@@ -55,6 +58,8 @@ class Session {
   const ObjectTable& objects() const { return objects_; }
   ChainTable::List& chains() { return chains_.all(); }
   const ChainTable::List& chains() const { return chains_.all(); }
+  GroupList& groups() { return groups_; }
+  const GroupList& groups() const { return groups_; }
   Account& account(std::uint32_t device) const { return *accounts_[device]; }
   // When the op starts. A second call does nothing.
   void release_inputs(Op& op);
@@ -68,6 +73,8 @@ class Session {
   void end_hold(std::uint64_t since);
   // The Worker::tick() of the oldest such hold or export.
   std::optional<std::uint64_t> oldest_transfer() const;
+  // The same among those whose bytes are on their way.
+  std::uint64_t oldest_hold() const { return holds_.empty() ? UINT64_MAX : *holds_.begin(); }
   // Streams whose chain has gone before all its ops had run.
   ChainTable::Leftovers& leftovers() { return chains_.leftovers(); }
   // The op that is running may take long enough to end the turn.
@@ -85,7 +92,8 @@ class Session {
 
   // scheduling.cc
   void take_turn();
-  void advance(Op& op);
+  template <bool kObserved>
+  void advance(Op& op, Time now);
   // Nothing if the op has to wait; otherwise, whether it can run.
   std::optional<Status> clearance(Op& op);
 
@@ -101,6 +109,7 @@ class Session {
   std::size_t graph_size_ = 0;
   std::set<std::uint64_t> holds_;
   ReadyQueue ready_;
+  GroupList groups_;
   ObjectTable objects_;
   ChainTable chains_;
   std::size_t queued_ops_ = 0;
@@ -111,6 +120,7 @@ class Session {
 
   const Time opened_;
   Time heard_;
+  Time last_op_;
   Time resumed_;
   bool interrupted_ = false;
   bool slow_step_ = false;

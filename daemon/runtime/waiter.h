@@ -9,10 +9,10 @@ namespace opchain::daemon {
 
 class ReadyQueue;
 
-using WaiterHook =
+using AutoUnlinkHook =
     boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 
-class Waiter : public WaiterHook {
+class Waiter : public AutoUnlinkHook {
  public:
   explicit Waiter(ReadyQueue& queue) : queue_(queue) {}
 

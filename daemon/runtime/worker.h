@@ -11,6 +11,7 @@
 #include "daemon/plugins/plugins.h"
 #include "daemon/runtime/fusion_mode.h"
 #include "daemon/runtime/memory_queue.h"
+#include "daemon/runtime/observer.h"
 #include "daemon/runtime/peers.h"
 #include "daemon/runtime/session.h"
 
@@ -105,6 +106,9 @@ class Worker {
   TaskThreads& background() { return background_; }
   MemoryQueue& memory_queue() { return memory_queue_; }
   Counters& counters() { return counters_; }
+  // Null unless a trace is being taken. It changes only between turns.
+  Observer* observer() const { return observer_; }
+  void set_observer(Observer* observer) { observer_ = observer; }
   Fusion fusion() const { return fusion_; }
   // Adds to the work that runs of ops with this signature have done, and returns the total.
   std::int64_t add_heat(std::size_t signature, std::int64_t work);
@@ -140,6 +144,7 @@ class Worker {
   std::uint64_t sessions_opened_ = 0;
   std::uint64_t ticks_ = 0;
   Counters counters_;
+  Observer* observer_ = nullptr;
   absl::flat_hash_map<std::size_t, std::int64_t> heat_;
   TaskThreads background_{Limits::kMaxBackgroundThreads};
 };

@@ -1,0 +1,11 @@
+target_sources(
+  opchainctl
+  PRIVATE causes.cc
+          directory.cc
+          replacement.cc
+          requests.cc
+          timeline.cc
+          trace.cc
+          wait_graph.cc
+          why.cc
+          worker_trace.cc)

@@ -154,6 +154,9 @@ class CpuDevice final : public Device {
     const CacheCounters& counters = kernels_.counters();
     return {counters.hits, counters.loads, counters.compiles};
   }
+  std::vector<Compilation> compilations_after(Time time) const override {
+    return kernels_.counters().log.after(time);
+  }
 
   std::unique_ptr<Heap> make_heap(Sharing sharing) override { return make_host_heap(sharing); }
   std::unique_ptr<Stream> make_stream() override {

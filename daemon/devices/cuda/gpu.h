@@ -18,6 +18,9 @@ class Gpu final : public Device {
   std::string name() const override;
   std::string description() const override;
   KernelCounts kernel_counts() const override;
+  std::vector<Compilation> compilations_after(Time time) const override {
+    return log_of(*tools.generated).after(time);
+  }
   std::size_t own_memory_bytes() const override { return context.properties().memory_bytes; }
 
   Status open() override;

@@ -57,7 +57,8 @@ Status Execution::start(std::span<const Ref<Object>> arguments) {
       slot->error = arguments[n]->error;
     }
   }
-  op_.inputs.clear();
+  // The function's handle stays, as the op is known by its name.
+  op_.inputs.resize(op_.inputs.size() - arguments.size());
   return {};
 }
 

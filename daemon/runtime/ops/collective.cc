@@ -205,6 +205,7 @@ Activity run_collective(Op& op) {
     if (shortage.ok() && is_mirrored) shortage = co_await Nested(op, mirror.stand_in(room));
     shortage.ok() ? exchange->receive_into(std::move(room)) : exchange->fail(blame(op, shortage));
   }
+  account_for(op, *exchange);
   co_return co_await Nested(op, mirror.write_back(*exchange->outcome()));
 }
 

@@ -38,6 +38,7 @@ Result<std::byte*> admit(Op& upload, std::string& data) {
                    received + data.size());
   }
   if (view.dtype == DType::kBool) normalize_bools(std::as_writable_bytes(std::span(data)));
+  upload.session.worker().counters().received_bytes += data.size();
   return view.data + std::exchange(received, received + data.size());
 }
 
@@ -147,7 +148,10 @@ void end_fill(Session& session, Id id, bool is_whole) {
   if (upload == nullptr) return;
   // The client sends it again under another id, so this is no failure to report.
   if (!is_whole) upload->extras->defect = failure(ErrorCode::kCancelled, "its connection broke");
-  if (is_whole) upload->extras->received_bytes = upload->outputs[0]->value.view.bytes();
+  if (is_whole) {
+    upload->extras->received_bytes = upload->outputs[0]->value.view.bytes();
+    session.worker().counters().received_bytes += upload->extras->received_bytes;
+  }
   upload->wake();
 }
 
@@ -160,6 +164,7 @@ Activity run_fetch(Op& op) {
   reply_with_spec(op, view);
   std::string& data = op.extras->outcome.data;
   data.resize(view.bytes());
+  op.session.worker().counters().sent_bytes += data.size();
   const Read read{view, 0, view.size(), reinterpret_cast<std::byte*>(data.data()), op.abandoned};
   op.device = op.inputs[0]->value.device;
   co_return co_await Launch(op, read);
@@ -208,6 +213,9 @@ Activity run_import(Op& op) {
     if (!settled.ok()) co_return settled;
     if (!over()) download->receive_into(op.outputs[0]->value);
     co_await op.until(Wait::kPeer, over);
+    if (download->outcome() && download->outcome()->ok()) {
+      op.session.worker().counters().received_bytes += download->spec()->bytes();
+    }
   }
   co_return download->outcome().value_or(Status());
 }

@@ -20,6 +20,7 @@ Activity run_create_group(Op& op) {
       *op.attributes().plan, &op.session.account(kHostDevice), *worker.places()[op.device].device);
   if (!group.ok()) return group.status();
   OPCHAIN_RETURN_IF_FAILED(make_handle(op));
+  op.session.groups().push_back(**group);
   op.outputs[0]->group = std::move(*group);
   return Status();
 }

@@ -47,7 +47,7 @@ class Generated : public SpecCache<GpuSpec, GeneratedKernel> {
 };
 
 Status GeneratedKernel::compile() {
-  return make_once(code_, owner_.counters(), [&]() -> Result<Loaded> {
+  return make_once(code_, spec_.graph, owner_.counters(), [&]() -> Result<Loaded> {
     const Result<Ptx> ptx = compile_ptx(spec_, owner_.folder_);
     if (!ptx.ok()) return ptx.status();
     const auto module = owner_.context_.load(ptx->text.c_str());
@@ -66,6 +66,8 @@ KernelCounts counts_of(const Generated& generated) {
   const CacheCounters& counters = generated.counters();
   return {counters.hits, counters.loads, counters.compiles};
 }
+
+const CompilationLog& log_of(const Generated& generated) { return generated.counters().log; }
 
 namespace {
 

@@ -18,6 +18,7 @@ std::shared_ptr<Builtins> make_builtins(Context& context);
 std::shared_ptr<Blas> make_blas(Context& context);
 
 KernelCounts counts_of(const Generated& generated);
+const CompilationLog& log_of(const Generated& generated);
 
 struct Tools {
   Context& context;
