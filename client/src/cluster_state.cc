@@ -48,6 +48,14 @@ bool shares_host(const Address& address, const std::vector<Route>& routes) {
              1;
 }
 
+// Adds what to do, if a worker has refused a client for want of `what`.
+Error with_advice(const Status& refusal, bool lacks, std::string_view what) {
+  ErrorDetails details = refusal.details();
+  if (lacks && details.code == ErrorCode::kPermissionDenied)
+    details.message += fmt::format("; give {}", what);
+  return Status(std::move(details)).error();
+}
+
 // A name may have no addresses until its workers have started.
 std::vector<Address> await_workers(const std::vector<std::string>& given,
                                    std::chrono::milliseconds patience) {
@@ -133,12 +141,16 @@ std::shared_ptr<Link> ClusterState::open(const Route& route, bool shares_host,
     const bool unavailable = ending.error_code() == grpc::UNAVAILABLE;
     // A slow failure is no refusal, and asking again would keep an interrupted caller waiting.
     if (unavailable && Time::clock::now() - start < wire::kRefusalPatience) {
-      wire::find_refusal(route.address, route.tls).throw_if_failed();
+      if (const Status refusal = wire::find_refusal(route.address, route.tls); !refusal.ok()) {
+        throw with_advice(refusal, route.tls == nullptr,
+                          "`credentials`, or set OPCHAIN_CREDENTIALS");
+      }
     }
     // The last attempt has time to fail for its real reason.
     if (!unavailable || std::chrono::system_clock::now() + 2 * kConnectRetry >= deadline) {
       const Status why = wire::call_status(ending, call, to_string(route.address));
-      throw advise_on_token(why, route.token).error();
+      throw with_advice(why, route.token.empty(),
+                        "`token_file` or `credentials` with a token, or set OPCHAIN_TOKEN_FILE");
     }
     std::this_thread::sleep_for(kConnectRetry);
   }

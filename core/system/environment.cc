@@ -145,19 +145,6 @@ Result<Identity> resolve_identity(const std::filesystem::path& token_file,
   return identity;
 }
 
-Status advise_on_token(const Status& refusal, const std::string& token) {
-  // Only the worker's own errors have an id. A failed handshake isn't about the token.
-  if (refusal.ok() || refusal.code() != ErrorCode::kPermissionDenied || refusal.details().id == 0 ||
-      !token.empty()) {
-    return refusal;
-  }
-  ErrorDetails details = refusal.details();
-  details.message +=
-      "; give a token file or a credentials folder that has a token, or set OPCHAIN_TOKEN_FILE or "
-      "OPCHAIN_CREDENTIALS";
-  return Status(std::move(details));
-}
-
 std::vector<std::string> split_list(const std::string& text) {
   std::vector<std::string> items = absl::StrSplit(text, ',', absl::SkipWhitespace());
   for (std::string& item : items) absl::StripAsciiWhitespace(&item);

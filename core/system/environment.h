@@ -35,9 +35,6 @@ struct Identity {
 Result<Identity> resolve_identity(const std::filesystem::path& token_file,
                                   const std::filesystem::path& credentials);
 
-// If a worker has refused a call for want of a token, this adds how to give one.
-Status advise_on_token(const Status& refusal, const std::string& token);
-
 // The items of "a, b,c,", without white space and without empty ones.
 std::vector<std::string> split_list(const std::string& text);
 

@@ -15,9 +15,9 @@
 namespace opchain::ctl {
 namespace {
 
-using Certificate = std::shared_ptr<X509>;
-using Key = std::shared_ptr<EVP_PKEY>;
-using Buffer = std::shared_ptr<BIO>;
+using Certificate = Owned<X509, X509_free>;
+using Key = Owned<EVP_PKEY, EVP_PKEY_free>;
+using Buffer = Owned<BIO, BIO_free>;
 
 constexpr int kAuthorityExtraDays = 3653;
 // A certificate made here must be valid at once on a node whose clock is behind.
@@ -32,17 +32,17 @@ void require(bool succeeded) {
       .error();
 }
 
-template <class T, class Free>
-std::shared_ptr<T> own(T* made, Free free) {
+template <class T>
+T* checked(T* made) {
   require(made != nullptr);
-  return {made, free};
+  return made;
 }
 
-Key make_key() { return own(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"), EVP_PKEY_free); }
+Key make_key() { return Key(checked(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"))); }
 
 // All but its issuer, extensions and signature.
 Certificate draft(const std::string& name, const Key& key, int days) {
-  Certificate certificate = own(X509_new(), X509_free);
+  Certificate certificate(checked(X509_new()));
   X509* const x = certificate.get();
   // Only people read it: a node's names are checked against its alternative names.
   const std::string common_name = name.substr(0, ub_common_name);
@@ -65,8 +65,8 @@ void sign(const Certificate& certificate, const Extensions& extensions, const Ce
   X509V3_CTX context{};
   X509V3_set_ctx(&context, issuer.get(), certificate.get(), nullptr, nullptr, 0);
   for (const auto& [id, text] : extensions) {
-    const auto extension =
-        own(X509V3_EXT_nconf_nid(nullptr, &context, id, text.c_str()), X509_EXTENSION_free);
+    const Owned<X509_EXTENSION, X509_EXTENSION_free> extension(
+        checked(X509V3_EXT_nconf_nid(nullptr, &context, id, text.c_str())));
     require(X509_add_ext(certificate.get(), extension.get(), -1) == 1);
   }
   require(X509_sign(certificate.get(), key.get(), EVP_sha256()) > 0);
@@ -89,7 +89,7 @@ std::string expiry_of(const Certificate& certificate) {
 
 KeyPair to_pem(const Certificate& certificate, const Key& key) {
   const auto text_of = [](const auto& write) {
-    const Buffer buffer = own(BIO_new(BIO_s_mem()), BIO_free);
+    const Buffer buffer(checked(BIO_new(BIO_s_mem())));
     require(write(buffer.get()) == 1);
     char* data = nullptr;
     const long size = BIO_get_mem_data(buffer.get(), &data);
@@ -103,7 +103,7 @@ KeyPair to_pem(const Certificate& certificate, const Key& key) {
 }
 
 Buffer reader_of(const std::string& text) {
-  return own(BIO_new_mem_buf(text.data(), static_cast<int>(text.size())), BIO_free);
+  return Buffer(checked(BIO_new_mem_buf(text.data(), static_cast<int>(text.size()))));
 }
 
 // Or else OpenSSL would ask on the terminal.
@@ -145,7 +145,7 @@ Authority Authority::read(const std::filesystem::path& folder) {
   X509* const certificate =
       PEM_read_bio_X509(reader_of(files.certificate).get(), nullptr, no_password, nullptr);
   if (certificate == nullptr) throw unusable(kAuthorityFile, "is not a PEM certificate");
-  authority.certificate_ = own(certificate, X509_free);
+  authority.certificate_.reset(certificate);
   files.expires = expiry_of(authority.certificate_);
   if (X509_check_ca(certificate) == 0) throw unusable(kAuthorityFile, "may not sign certificates");
   if (X509_cmp_current_time(X509_get0_notAfter(certificate)) <= 0) {
@@ -155,7 +155,7 @@ Authority Authority::read(const std::filesystem::path& folder) {
   EVP_PKEY* const key =
       PEM_read_bio_PrivateKey(reader_of(files.key).get(), nullptr, no_password, nullptr);
   if (key == nullptr) throw unusable(kAuthorityKeyFile, "is not a PEM key without a password");
-  authority.key_ = own(key, EVP_PKEY_free);
+  authority.key_.reset(key);
   if (X509_check_private_key(certificate, key) != 1) {
     throw unusable(kAuthorityKeyFile, fmt::format("is not the key of {}", kAuthorityFile));
   }

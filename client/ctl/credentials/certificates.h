@@ -1,12 +1,13 @@
 // A cluster's certificate authority, and the certificates that it signs. All keys are P-256.
 #pragma once
 
-#include <openssl/types.h>
+#include <openssl/x509.h>
 
 #include <filesystem>
-#include <memory>
 #include <string>
 #include <vector>
+
+#include "core/system/openssl.h"
 
 namespace opchain::ctl {
 
@@ -39,8 +40,8 @@ class Authority {
  private:
   Authority() = default;
 
-  std::shared_ptr<X509> certificate_;
-  std::shared_ptr<EVP_PKEY> key_;
+  Owned<X509, X509_free> certificate_;
+  Owned<EVP_PKEY, EVP_PKEY_free> key_;
   KeyPair files_;
 };
 
