@@ -9,7 +9,7 @@ trap 'rm -r "$scratch"' EXIT
 trap 'echo "failed: line $LINENO: $BASH_COMMAND" >&2' ERR
 package=$3/opchain.deb
 
-(umask 077 && "$1" --config "$2/CPackConfig.cmake" -B "$scratch/stage")
+(umask 022 && "$1" --config "$2/CPackConfig.cmake" -B "$scratch/stage")
 mv "$scratch"/stage/opchain_*.deb "$package"
 dpkg-deb --raw-extract "$package" "$scratch/root"
 cd "$scratch/root"

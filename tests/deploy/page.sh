@@ -15,8 +15,8 @@ follow() {
   printf '\n== %s (at %d s)\n' "$1" $SECONDS
   commands "$1" >~/commands
   # shellcheck source=/dev/null
-  source ~/commands > >(tee ~/output)
-  wait $!
+  source ~/commands >~/output
+  cat ~/output
 }
 
 # exits_with STATUS COMMAND...
@@ -27,4 +27,5 @@ exits_with() {
 }
 
 set -o errtrace
-trap 'echo "failed: ${BASH_SOURCE[0]}:$LINENO: $BASH_COMMAND" >&2' ERR
+touch ~/output
+trap 'tail ~/output >&2; echo "failed: ${BASH_SOURCE[0]}:$LINENO: $BASH_COMMAND" >&2' ERR
