@@ -95,12 +95,14 @@ wire::Detached Fabric::dial(GroupPlan plan, std::uint32_t other) {
   co_await wire::GoTo(setting_.loop);
   Status refusal;
   if (!pipe.ok() && find(plan.id, plan.rank) != nullptr) {
+    const Time start = setting_.loop.now();
     Result<Descriptor> socket = setting_.open_tunnel(target.address);
     pipe =
         socket.ok() ? wire::open_socket_pipe(std::move(*socket), Channel::kGrpc) : socket.status();
     co_await wire::GoTo(setting_.reactor);
     pipe = co_await ask_to_join(setting_, std::move(pipe), ticket);
-    if (!pipe.ok() && socket.ok()) {
+    // A refusal is prompt, and a silent rank has had its time.
+    if (!pipe.ok() && socket.ok() && setting_.reactor.now() - start < setting_.liveness / 2) {
       refusal = co_await wire::find_refusal(setting_.reactor, *parse_address(target.address),
                                             setting_.tls);
     }

@@ -78,11 +78,25 @@ std::unique_ptr<Download> GrpcPeers::download(const Peer& peer, std::function<vo
 Result<std::shared_ptr<grpc::Channel>> GrpcPeers::channel_to(const std::string& address) {
   if (tls_ != nullptr && std::exchange(tls_files_, tls_->files()) != tls_->files())
     channels_.clear();
-  if (const auto found = channels_.find(address); found != channels_.end()) return found->second;
+  if (!sweep_timer_.pending()) sweep_later();
+  if (const auto found = channels_.find(address); found != channels_.end()) {
+    found->second.last_use = loop_.now();
+    return found->second.channel;
+  }
   const Result<Address> parsed = parse_address(address);
   if (!parsed.ok()) return parsed.status();
   if (channels_.size() >= Limits::kMaxPeerChannels) channels_.erase(channels_.begin());
-  return channels_[address] = wire::dial(*parsed, tls_, liveness_);
+  return (channels_[address] = {wire::dial(*parsed, tls_, liveness_), loop_.now()}).channel;
+}
+
+// Or else a connection to every worker that was ever a source would stay open. gRPC's own idle
+// timeout leaves some open. A transfer under way has its own hold on its channel.
+void GrpcPeers::sweep_later() {
+  sweep_timer_.set(loop_, loop_.now() + liveness_, [this] {
+    const Time oldest = loop_.now() - (2 * liveness_);
+    absl::erase_if(channels_, [&](const auto& entry) { return entry.second.last_use < oldest; });
+    if (!channels_.empty()) sweep_later();
+  });
 }
 
 wire::Async<Status> GrpcPeers::take_data(Transfer& transfer, std::string& data) {
@@ -108,7 +122,7 @@ wire::Async<Status> GrpcPeers::take_data(Transfer& transfer, std::string& data) 
 }
 
 wire::Async<Status> GrpcPeers::explain(const Transfer& transfer, const std::string& address,
-                                       Status cause) {
+                                       Status cause, bool was_prompt) {
   const char* hint = "";
   if (transfer.asked_before && cause.code() == ErrorCode::kPermissionDenied) {
     co_return Status(ErrorDetails{
@@ -118,7 +132,8 @@ wire::Async<Status> GrpcPeers::explain(const Transfer& transfer, const std::stri
   }
   if (!transfer.spec && cause.details().id == 0) {
     Status refusal;
-    if (!transfer.abandoned) {
+    // A refusal is prompt, and a silent source has had its time.
+    if (was_prompt && !transfer.abandoned) {
       refusal = co_await wire::find_refusal(reactor_, *parse_address(address), tls_);
       co_await wire::GoTo(loop_);
     }
@@ -177,15 +192,16 @@ wire::Detached GrpcPeers::run(std::shared_ptr<Transfer> transfer, Peer peer) {
     channels_.erase(peer.address);
     const Status cause = ending.ok() ? invalid("it sent too few bytes")
                                      : wire::call_status(ending, *context, peer.address);
+    const bool was_prompt = loop_.now() - start < liveness_ / 2;
     // A connection that has died while idle shows it only now, and at once.
     if (was_kept && ending.error_code() == grpc::UNAVAILABLE && !transfer->spec &&
-        !transfer->abandoned && loop_.now() - start < liveness_ / 2) {
+        !transfer->abandoned && was_prompt) {
       transfer->asked_before = true;
       --calls_;
       run(transfer, peer);
       co_return;
     }
-    status = co_await explain(*transfer, peer.address, cause);
+    status = co_await explain(*transfer, peer.address, cause, was_prompt);
   }
   transfer->outcome = status;
   transfer->notify();

@@ -34,11 +34,17 @@ class GrpcPeers {
  private:
   struct Transfer;
   class Handle;
+  struct Kept {
+    std::shared_ptr<grpc::Channel> channel;
+    Time last_use;
+  };
 
   Result<std::shared_ptr<grpc::Channel>> channel_to(const std::string& address);
+  void sweep_later();
   wire::Detached run(std::shared_ptr<Transfer> transfer, Peer peer);
   wire::Async<Status> take_data(Transfer& transfer, std::string& data);
-  wire::Async<Status> explain(const Transfer& transfer, const std::string& address, Status cause);
+  wire::Async<Status> explain(const Transfer& transfer, const std::string& address, Status cause,
+                              bool was_prompt);
 
   wire::EventLoop& loop_;
   wire::Reactor& reactor_;
@@ -47,7 +53,8 @@ class GrpcPeers {
   const std::shared_ptr<wire::Tls> tls_;
   // What the channels were made with.
   std::shared_ptr<const TlsFiles> tls_files_;
-  absl::flat_hash_map<std::string, std::shared_ptr<grpc::Channel>> channels_;
+  absl::flat_hash_map<std::string, Kept> channels_;
+  Timer sweep_timer_;
   std::size_t calls_ = 0;
 };
 

@@ -70,7 +70,7 @@ class TlsPipe final : public Pipe {
     if (!failure_.ok()) return failure_;
     std::size_t total = 0;
     for (std::size_t count = 0; total < out.size(); total += count) {
-      if (!went_on(SSL_read_ex(session(), &out[total], out.size() - total, &count))) break;
+      if (!went_on(SSL_read_ex, &out[total], out.size() - total, &count)) break;
     }
     return total;
   }
@@ -109,11 +109,16 @@ class TlsPipe final : public Pipe {
     return failure_.ok() ? Result<std::size_t>(0) : Result<std::size_t>(failure_);
   }
 
-  // Takes what a call of OpenSSL returned. If it didn't go on, it needs input or has failed.
-  bool went_on(int result) {
+  // Makes a call of OpenSSL. If that didn't go on, it needs input or has failed.
+  template <class Call, class... Arguments>
+  bool went_on(Call call, Arguments... arguments) {
+    // What others have left in the thread's queue would pass for this call's error.
+    ERR_clear_error();
+    const int result = call(session(), arguments...);
     if (result > 0) return true;
-    if (SSL_want_read(session()) || SSL_want_write(session())) return false;
-    if (ERR_peek_error() == 0) {
+    const int error = SSL_get_error(session(), result);
+    if (error == SSL_ERROR_WANT_READ || error == SSL_ERROR_WANT_WRITE) return false;
+    if (error != SSL_ERROR_SSL) {
       failure_ = broken(kClosed);
     } else {
       // With TLS 1.3, a client hears only after its handshake that its certificate was refused.
@@ -128,9 +133,8 @@ class TlsPipe final : public Pipe {
   // Whether that is done. It reads once, so a stranger can't keep the thread.
   bool shake_hands() {
     if (!failure_.ok()) return false;
-    ERR_clear_error();
     receive();
-    established_ = failure_.ok() && went_on(SSL_do_handshake(session()));
+    established_ = failure_.ok() && went_on(SSL_do_handshake);
     if (failure_.ok()) failure_ = send();
     return established_;
   }
@@ -140,7 +144,7 @@ class TlsPipe final : public Pipe {
     if (SSL_pending(session()) > 0) return true;
     if (!failure_.ok() || BIO_ctrl_wpending(wire_.get()) == 0) return false;
     char byte = 0;
-    const bool has = went_on(SSL_peek(session(), &byte, 1));
+    const bool has = went_on(SSL_peek, &byte, 1);
     heard_ = heard_ || has;
     return has;
   }
@@ -194,7 +198,7 @@ class TlsPipe final : public Pipe {
       if (++records_ % kRecordsPerKey == 0 && SSL_version(session()) >= TLS1_3_VERSION) {
         SSL_key_update(session(), SSL_KEY_UPDATE_NOT_REQUESTED);
       }
-      if (!went_on(SSL_write(session(), record.data(), static_cast<int>(record.size())))) {
+      if (!went_on(SSL_write, record.data(), static_cast<int>(record.size()))) {
         return failure_.ok() ? broken("it interrupted a TLS record") : failure_;
       }
       sealed_ += record.size();
