@@ -53,8 +53,9 @@ wire::Detached MetricsPort::serve(Frontend& frontend, Descriptor socket) {
 
   if (status.ok()) co_return;
   // Anything else is a connection that went away.
-  if (status.code() == ErrorCode::kPermissionDenied ||
-      status.code() == ErrorCode::kInvalidArgument) {
+  if (status.code() == ErrorCode::kPermissionDenied) {
+    static_cast<void>(frontend.gate.deny(peer, "a TLS handshake (" + status.message() + ")"));
+  } else if (status.code() == ErrorCode::kInvalidArgument) {
     static_cast<void>(frontend.gate.deny(peer, status.message()));
   }
 }
