@@ -12,10 +12,10 @@ using google::protobuf::FieldDescriptor;
 using google::protobuf::internal::WireFormatLite;
 using google::protobuf::io::CodedInputStream;
 
-// What protobuf takes for a number that it may not know, for a string or a message, for each field
-// that a message's type has, and for a number that was packed into one byte.
-constexpr std::size_t kNumberBytes = 16;
-constexpr std::size_t kObjectBytes = 32;
+// What protobuf takes at most for a field in a growing list, for a string besides its characters,
+// for each member of a message's type, and for a number that was packed into one byte.
+constexpr std::size_t kFieldBytes = 32;
+constexpr std::size_t kStringBytes = 32;
 constexpr std::size_t kMemberBytes = 12;
 constexpr std::size_t kPackedBytes = 8;
 // By those figures, for an empty v1::Attributes.
@@ -30,19 +30,20 @@ bool spend(std::size_t bytes, std::size_t& room) {
 bool fits(CodedInputStream& in, const Descriptor& type, std::size_t& room) {
   while (const std::uint32_t tag = in.ReadTag()) {
     const WireFormatLite::WireType wire_type = WireFormatLite::GetTagWireType(tag);
-    if (wire_type == WireFormatLite::WIRETYPE_START_GROUP) return false;
+    if (wire_type == WireFormatLite::WIRETYPE_START_GROUP || !spend(kFieldBytes, room))
+      return false;
     if (wire_type != WireFormatLite::WIRETYPE_LENGTH_DELIMITED) {
-      if (!WireFormatLite::SkipField(&in, tag) || !spend(kNumberBytes, room)) return false;
+      if (!WireFormatLite::SkipField(&in, tag)) return false;
       continue;
     }
     int length = 0;
-    if (!in.ReadVarintSizeAsInt(&length) || !spend(kObjectBytes, room)) return false;
+    if (!in.ReadVarintSizeAsInt(&length)) return false;
     const FieldDescriptor* const field =
         type.FindFieldByNumber(WireFormatLite::GetTagFieldNumber(tag));
     const Descriptor* const inner = field == nullptr ? nullptr : field->message_type();
     if (inner == nullptr) {
       const std::size_t factor = field != nullptr && field->is_packable() ? kPackedBytes : 1;
-      if (!in.Skip(length) || !spend(factor * length, room)) return false;
+      if (!in.Skip(length) || !spend(kStringBytes + (factor * length), room)) return false;
       continue;
     }
     const auto [outer, depth_left] = in.IncrementRecursionDepthAndPushLimit(length);
