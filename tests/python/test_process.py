@@ -131,7 +131,8 @@ GRPC = """
     options = [("grpc.enable_http_proxy", 0)]
     with grpc.insecure_channel(f"127.0.0.1:{port}", options) as channel:
         assert channel.unary_unary("/s/echo")(b"hello") == b"hello"
-    server.stop(0).wait()
+    # Without grace it may cut the closing connection, which grpcio logs.
+    server.stop(60).wait()
 """
 TORCH = """
     import torch
