@@ -3,7 +3,7 @@
 #include "daemon/diagnosis/waits.h"
 #include "daemon/server/call.h"
 #include "daemon/server/services.h"
-#include "opchain/v1/diagnosis.grpc.pb.h"
+#include "opchain/v1/diagnosis.pb.h"
 
 namespace opchain::daemon {
 namespace {
@@ -41,7 +41,7 @@ class DiagnosisService final : public Service {
     });
   }
 
-  Methods<v1::Diagnosis> methods_;
+  Methods methods_{*v1::ListWaitsRequest::descriptor(), "Diagnosis"};
 };
 
 }  // namespace

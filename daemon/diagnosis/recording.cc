@@ -1,6 +1,7 @@
 #include "daemon/diagnosis/recording.h"
 
 #include "core/text.h"
+#include "daemon/diagnosis/rendezvous.h"
 #include "daemon/diagnosis/waits.h"
 #include "daemon/runtime/ops/session_ops.h"
 #include "daemon/server/messages.h"
@@ -154,12 +155,12 @@ void Recording::has_exchanged(const Op& op, const Exchange& exchange) {
   if (op.type->collective) {
     const auto found = open_.find(&op);
     if (found == open_.end()) return;
-    found->second.name = to_string(progress.own.call);
+    found->second.name = label_of(progress.own.call);
     return describe_exchange(exchange, found->second.event);
   }
   if (!follows(op) || *progress.ended < start_ || !take_room()) return;
   TraceEvent& event = add_event(TraceEvent::COLLECTIVE);
-  event.set_name(text(to_string(progress.own.call)));
+  event.set_name(text(label_of(progress.own.call)));
   event.set_begin_ns(offset(progress.started));
   event.set_end_ns(offset(*progress.ended));
   event.set_began_earlier(progress.started < start_);

@@ -58,6 +58,11 @@ void merge(Rendezvous next, v1::Wait& wait) {
 
 }  // namespace
 
+std::string label_of(const Agreement& call) {
+  if (call.wholes.size() <= 2) return to_string(call);
+  return fmt::format("{}({} tensors)", to_string(call.kind), call.wholes.size());
+}
+
 void describe_meeting(const Op& op, v1::Wait& wait) {
   v1::Wait::Ranks& ranks = *wait.mutable_ranks();
   std::vector<std::uint32_t> absent;
@@ -76,7 +81,7 @@ void describe_meeting(const Op& op, v1::Wait& wait) {
 
     const std::string what = is_message(call.kind)
                                  ? fmt::format("{}(tag {})", to_string(call.kind), progress.own.tag)
-                                 : to_string(call);
+                                 : label_of(call);
     wait.set_op(op.type->is_composite ? fmt::format("{} in {}", what, wait.op()) : what);
   }
   ranks.mutable_absent()->Add(absent.begin(), absent.end());

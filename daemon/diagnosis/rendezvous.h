@@ -6,6 +6,9 @@
 
 namespace opchain::daemon {
 
+// to_string(call), or for many tensors only their number.
+std::string label_of(const Agreement& call);
+
 // For an op that attends an exchange, or is a group.join.
 void describe_meeting(const Op& op, v1::Wait& wait);
 // Adds what the op has yet to bring to its groups to Wait.upcoming.

@@ -114,7 +114,8 @@ TEST_CASE("a trace shows ops, compiles, transfers and collectives of all workers
   timeline.check_nesting();
   const Json tanh = timeline.select("X", "tanh(float32(262144").at(0);
   CHECK(timeline.title("process_name", tanh) == "w1");
-  CHECK_THAT(timeline.title("thread_name", tanh), Catch::Matches(R"(test \(pid .*: chain \d+ ops)"));
+  CHECK_THAT(timeline.title("thread_name", tanh),
+             Catch::Matches(R"(test \(pid .*: chain \d+ ops)"));
   CHECK(timeline.select("X", "all_gather(").size() == 3);
 
   // The tanh waits for its kernel.
@@ -177,7 +178,7 @@ TEST_CASE("D10: a trace of one job has what was under way, its failures, and its
 
 TEST_CASE("a trace keeps what it had of a worker that dies") {
   TestCluster test(2);
-  test.cluster.remove(test.devices[1]);
+  test.cluster.remove(test.workers[1]->address());
   Tracing tracing(test);
   CHECK(oc::sum(oc::arange(4, test.devices[0])).item<std::int64_t>() == 6);
   test.workers[1]->kill();

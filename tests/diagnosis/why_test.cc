@@ -64,10 +64,14 @@ TEST_CASE("waits are followed over three workers to the op that is running") {
   const Json cause = await_cause(on_all(test, {"why"}), "running", path);
   CHECK(cause["path"][6]["op"].get<std::string>().starts_with("sum(float32("));
   CHECK(cause["ops"] >= 107);
-  CHECK_THAT(run(on_all(test, {"why"})).out, Contains("RUNNING (") &&
-                                                 Contains("4096)) on w1 is running on cpu:0") &&
-                                                 Contains("waits for an input, with 99 behind it"));
 
+  SECTION("and shown once that has taken a second") {
+    await_causes(on_all(test, {"why"}), {"running"},
+                 [](const Json& job) { return job["causes"][0]["age_ms"] >= 1000; });
+    CHECK_THAT(run(on_all(test, {"why"})).out,
+               Contains("RUNNING (") && Contains("4096)) on w1 is running on cpu:0") &&
+                   Contains("waits for an input, with 99 behind it") && !Contains("progress"));
+  }
   SECTION("however their addresses are spelled") {
     const Proxy other_name(test.workers[0]->address());
     const Words words = also(*test.workers[1], {"--worker", other_name.address(), "why"});
@@ -187,6 +191,25 @@ TEST_CASE("a send and a recv whose tags differ are both named") {
                  Contains("a send to rank 1 with tag 6 on rank 0 (w1)"));
 }
 
+TEST_CASE("recvs that have been matched lead to a sender that has frozen") {
+  const TestCluster test(2);
+  const oc::Group group(test.devices);
+  const Stuck scope;
+  // The later ones then wait for the first to be taken in.
+  const oc::Tensor large = mebibytes(4, test.devices[0]);
+  for (int n = 0; n < 3; ++n) scope.run([&] { group[0].send(large, 1); });
+  await_causes(on_all(test, {"why"}), {"idle_client"});
+
+  test.workers[0]->process().signal(SIGSTOP);
+  for (int n = 0; n < 3; ++n) scope.run([&] { group[1].recv(0); });
+  await_causes(on_all(test, {"--timeout", "1s", "why"}), {"unreachable_worker"},
+               [](const Json& job) {
+                 const Json& cause = job["causes"][0];
+                 return cause["ops"] == 3 && cause["path"][0]["state"] == "is exchanging data";
+               });
+  test.workers[0]->process().signal(SIGCONT);
+}
+
 TEST_CASE("three ranks that each receive before they send are a deadlock") {
   const TestCluster test(3);
   const oc::Group group(test.devices);
@@ -247,6 +270,8 @@ TEST_CASE("D10: the names of jobs and functions stay text in an explanation") {
   const oc::Tensor late = scope.run([&] { return slow_op(job.devices()[0], 1h); });
   const Stuck other;
   other.run([&] { f(late); });
+  await_causes(ctl_command(worker, {"why"}), {"running"},
+               [](const Json& waiting) { return waiting["causes"][0]["age_ms"] >= 1000; });
   const Json cause =
       await_cause(ctl_command(worker, {"why", "--job", name}), "running", {"w", "w"});
   CHECK(cause["path"][0]["op"] == R"(call of a\x1b[2J"\nb)");

@@ -1,6 +1,6 @@
 #include "client/ctl/diagnosis/wait_graph.h"
 
-#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 
 #include <algorithm>
 
@@ -108,25 +108,27 @@ class WaitGraph {
     add_root(waits.back(), deadlock(cycle, age_ms)).cycle = cycle;
   }
 
-  // Breadth first, so the last wait to be reached is the farthest.
+  // Breadth first, so the last step to be reached is the farthest.
   Finding trace_back(const Root& root) const {
-    Finding finding{root.cause, 0, root.cycle};
-    absl::flat_hash_map<std::size_t, std::size_t> next_step;
-    const auto spread = [&](std::size_t from) {
-      std::vector<std::size_t> reached;
-      if (next_step.emplace(from, kNone).second) reached.push_back(from);
-      for (std::size_t n = 0; n < reached.size(); ++n) {
-        finding.ops += site(reached[n]).wait->ops();
-        for (const std::size_t waiter : nodes_[reached[n]].waiters) {
-          if (next_step.emplace(waiter, reached[n]).second) reached.push_back(waiter);
-        }
-      }
-      return reached;
+    struct Step {
+      std::size_t wait;
+      std::size_t next;  // In `steps`, towards the root.
     };
-    const std::size_t farthest = spread(root.waits.front()).back();
-    for (const std::size_t wait : root.waits) spread(wait);
-    for (std::size_t wait = farthest; root.cycle.empty() && wait != kNone; wait = next_step[wait]) {
-      finding.path.push_back(site(wait));
+    std::vector<Step> steps;
+    absl::flat_hash_set<std::size_t> reached;
+    const auto reach = [&](std::size_t wait, std::size_t next) {
+      if (reached.insert(wait).second) steps.push_back({wait, next});
+    };
+    // Backwards, so that among paths of one length the oldest wait's wins.
+    for (auto wait = root.waits.rbegin(); wait != root.waits.rend(); ++wait) reach(*wait, kNone);
+
+    Finding finding{root.cause, 0, root.cycle};
+    for (std::size_t n = 0; n < steps.size(); ++n) {
+      finding.ops += site(steps[n].wait).wait->ops();
+      for (const std::size_t waiter : nodes_[steps[n].wait].waiters) reach(waiter, n);
+    }
+    for (std::size_t n = steps.size() - 1; root.cycle.empty() && n != kNone; n = steps[n].next) {
+      finding.path.push_back(site(steps[n].wait));
     }
     return finding;
   }

@@ -18,6 +18,8 @@ using Lines = std::vector<std::string>;
 // People see so many causes of a job, and steps at each end of a path. JSON has them all.
 constexpr std::size_t kShownCauses = 5;
 constexpr std::size_t kShownSteps = 4;
+// Work that has lasted less is a job's ordinary progress.
+constexpr std::uint64_t kBriefMs = 1000;
 
 struct Job {
   const v1::ClientInfo* client = nullptr;
@@ -121,12 +123,16 @@ Value describe(const Job& job) {
                  {"causes", "", {std::move(causes)}}}};
 }
 
+bool is_progress(const Finding& finding) {
+  return finding.cause.kind == Cause::kRunning && finding.cause.age_ms < kBriefMs;
+}
+
 void add_lines(const Finding& finding, Lines& lines) {
   std::string title(to_string(finding.cause.kind));
   std::ranges::replace(title, '_', ' ');
   lines.push_back(fmt::format("  {} ({}): {}", absl::AsciiStrToUpper(title),
                               duration_value(finding.cause.age_ms).text, finding.cause.sentence));
-  if (finding.ops == 1 && finding.cause.kind == Cause::kRunning) return;
+  if (is_progress(finding) || (finding.ops == 1 && finding.cause.kind == Cause::kRunning)) return;
 
   lines.push_back(fmt::format("    {} affected:", counted(finding.ops, "op")));
   const std::vector<Site>& path = finding.path;
@@ -150,7 +156,9 @@ void add_lines(const Job& job, Lines& lines) {
                                 duration_value(job.idle_ms).text));
     return;
   }
-  lines.push_back(fmt::format("Job {} has {} unfinished.", name, counted(job.ops, "op")));
+  const bool moves = job.unlisted == 0 && std::ranges::all_of(job.findings, is_progress);
+  lines.push_back(fmt::format("Job {} has {} unfinished{}.", name, counted(job.ops, "op"),
+                              moves ? ", and is making progress" : ""));
   const std::size_t shown = std::min(job.findings.size(), kShownCauses);
   for (const Finding& finding : std::span(job.findings).first(shown)) add_lines(finding, lines);
   if (shown < job.findings.size()) {

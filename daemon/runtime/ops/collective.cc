@@ -180,6 +180,8 @@ Activity run_collective(Op& op) {
   }
   if (is_message(kind)) op.chain->post_exchange(op, weight);
   const std::unique_ptr<Exchange> exchange = entry->group->start(std::move(own), op);
+  // A recv may wait for its intake before it has attended.
+  op.extras->exchange = exchange.get();
 
   std::optional<Intake> intake;
   while (!is_over(op, *exchange)) {
