@@ -51,7 +51,9 @@ std::string format_table(std::span<const Record> records) {
 std::string format_details(const Record& record) {
   std::vector<Row> rows;
   for (const auto& [key, label, value, shown] : record) {
-    if (shown == Shown::kInJson || std::holds_alternative<std::monostate>(value.data)) continue;
+    const bool absent =
+        std::holds_alternative<std::monostate>(value.data) && value.text == Value().text;
+    if (shown == Shown::kInJson || absent || value.text.empty()) continue;
     rows.push_back({label + ":", printable(value.text)});
   }
   return align(rows);

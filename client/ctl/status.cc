@@ -14,6 +14,8 @@ Record describe(const v1::WorkerStatus& worker) {
   for (const v1::CustomOpInfo& op : worker.custom_ops()) {
     custom_ops.push_back(text_value(op.name()));
   }
+  Value kernel_cache = text_value(worker.kernel_cache());
+  if (worker.kernel_cache().empty()) kernel_cache.text = "none";
   const auto if_known = [&](Value value) { return predates_figures(worker) ? Value{} : value; };
   return ctl::describe(worker.drain()) +
          Record{
@@ -32,7 +34,7 @@ Record describe(const v1::WorkerStatus& worker) {
               kInDetails},
              {"sent_bytes", "Sent", if_known(bytes_value(worker.sent_bytes())), kInDetails},
              {"data_dir", "Data dir", text_value(worker.data_dir()), kInDetails},
-             {"kernel_cache", "Kernel cache", text_value(worker.kernel_cache()), kInDetails},
+             {"kernel_cache", "Kernel cache", kernel_cache, kInDetails},
              {"cuda", "CUDA", text_value(worker.cuda()), kInDetails},
              {"sessions", "Sessions", count_value(worker.sessions())},
              {"objects", "Objects", count_value(worker.objects())},

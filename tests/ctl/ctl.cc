@@ -18,6 +18,11 @@ Words ctl_command(const WorkerProcess& worker, const Words& words) {
   return all;
 }
 
+Words also(const WorkerProcess& other, Words words) {
+  words.insert(words.begin(), {"--worker", other.address()});
+  return words;
+}
+
 std::string ctl_text(const WorkerProcess& worker, const Words& words) {
   const Finished finished = ctl(worker, words);
   CAPTURE(words, finished.err);
@@ -37,6 +42,20 @@ void check_exit(const Finished& finished, int status, const std::string& reason)
   CAPTURE(finished.err);
   CHECK(finished.status == status);
   CHECK_THAT(finished.err, Catch::Contains(reason));
+}
+
+Json column(const Json& records, const std::string& key) {
+  Json values = Json::array();
+  for (const Json& record : records) values.push_back(record.at(key));
+  return values;
+}
+
+Cluster start_job(const std::string& name, const std::vector<const WorkerProcess*>& workers) {
+  Words addresses;
+  for (const WorkerProcess* worker : workers) addresses.push_back(worker->address());
+  ConnectOptions options = workers.at(0)->options();
+  options.job_name = name;
+  return connect(addresses, options);
 }
 
 std::vector<std::string> lines_of(const std::string& text) {

@@ -167,7 +167,7 @@ TEST_CASE_METHOD(OneWorker, "A file comes back unchanged from put and get", "[K5
 
 TEST_CASE_METHOD(OneWorker, "object put takes one tensor of a safetensors file") {
   const std::string file = scratch / "model.safetensors";
-  save(file, {{"bias", full({}, 1, device)}, {"scale", full({}, 2, device)}});
+  opchain::save(file, {{"bias", full({}, 1, device)}, {"scale", full({}, 2, device)}});
   check_exit(ctl(worker, {"object", "put", file}), 4, R"(it holds "bias", "scale")");
 
   ctl_text(worker, {"object", "put", file, "--tensor", "bias"});
@@ -177,7 +177,7 @@ TEST_CASE_METHOD(OneWorker, "object put takes one tensor of a safetensors file")
 }
 
 TEST_CASE_METHOD(OneWorker, "A put that fails publishes nothing", "[D1][cpu]") {
-  save(scratch / "big.safetensors", {{"x", ones({2 << 20}, DType::kUInt8, device)}});
+  opchain::save(scratch / "big.safetensors", {{"x", ones({2 << 20}, DType::kUInt8, device)}});
   const WorkerProcess small({.flags = {"--memory-limit", "1MiB"}});
   const auto check = [&](const std::string& file, int status, const std::string& reason) {
     const Finished finished = ctl(small, {"object", "put", file});

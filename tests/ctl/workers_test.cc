@@ -27,6 +27,8 @@ TEST_CASE("status shows a worker's counters and devices") {
   CHECK(status.at("state") == "serving");
   CHECK(status.at("pid") == worker.process().pid());
   CHECK(status.at("incarnation").is_number_unsigned());
+  CHECK(status.at("tls") == "off");
+  CHECK(status.at("threads") == 2);
   CHECK(status.at("sessions") == 1);
   CHECK(status.at("objects") == 1);
   CHECK(document.at("devices").back().at("used_bytes") == 1 << 20);
@@ -106,7 +108,9 @@ TEST_CASE("A missing or wrong token is refused", "[D7][cpu]") {
   Words words = GENERATE_REF(Words{"status"}, Words{"object", "list"}, Words{"session", "list"},
                              Words{"session", "close", "1"}, Words{"object", "inspect", "x"},
                              Words{"object", "remove", "x"}, Words{"object", "put", "x.npy"},
-                             Words{"object", "get", "x", "-o", scratch / "x.npy"});
+                             Words{"object", "get", "x", "-o", scratch / "x.npy"},
+                             Words{"job", "list"}, Words{"job", "close", "x"}, Words{"drain"},
+                             Words{"top", "--count=1", "--interval=10ms"});
   words.insert(words.end(), {"--worker", worker.address()});
   check_exit(ctl(words), 5, "--token-file");
 
@@ -116,12 +120,32 @@ TEST_CASE("A missing or wrong token is refused", "[D7][cpu]") {
   CHECK_THAT(finished.out + finished.err, !Contains("not-the-token") && !Contains(kToken));
 }
 
+TEST_CASE("--credentials reaches a worker with TLS, also to put an object", "[D7][cpu]") {
+  const WorkerProcess worker({.flags = {"--mutual-tls=true"}, .tls = Authority::usual().issue()});
+  const Scratch scratch;
+  const auto with_tls = [&](Words words) {
+    words.insert(words.end(), {"--credentials", worker.credentials()});
+    return ctl_json(worker, words);
+  };
+  CHECK(with_tls({"status"}).at("workers").at(0).at("tls") == "mutual");
+
+  const Cluster cluster = worker.connect();
+  publish("x", ones({3}, DType::kInt32, cluster.devices()[0])).get();
+  with_tls({"object", "get", "x", "-o", scratch / "y.npy"});
+  with_tls({"object", "put", scratch / "y.npy"});
+  CHECK(cluster.lookup("y").fetch<std::int32_t>().get() == std::vector{1, 1, 1});
+
+  check_exit(ctl(worker, {"status"}), 5, "TLS");
+  const std::string foreign = save(Authority().issue(), scratch / "foreign");
+  check_exit(ctl(worker, {"status", "--credentials", foreign}), 5, "certificate");
+}
+
 TEST_CASE("A command about one object or session refuses several workers", "[cpu]") {
   const TestCluster both(2);
-  const Words command =
-      GENERATE(Words{"session", "close", "1"}, Words{"object", "list", "--session", "1"},
-               Words{"object", "inspect", "x"}, Words{"object", "remove", "x"},
-               Words{"object", "put", "x.npy"}, Words{"object", "get", "x", "-o", "x.npy"});
+  const Words command = GENERATE(
+      Words{"session", "close", "1"}, Words{"object", "list", "--session", "1"},
+      Words{"object", "inspect", "x"}, Words{"object", "remove", "x"},
+      Words{"object", "put", "x.npy"}, Words{"object", "get", "x", "-o", "x.npy"}, Words{"drain"});
   Words words = {"--worker", both.workers[1]->address()};
   words.insert(words.end(), command.begin(), command.end());
   check_exit(ctl(*both.workers[0], words), 2, "one worker, and 2 were given");
@@ -148,6 +172,14 @@ TEST_CASE("A wrong command line says what is wrong", "[cpu]") {
   check({"object", "inspect", "x", "--session", "1", "--id", "1"}, "excludes");
   check({"object", "inspect", "\xff"}, "UTF-8");
   check({"object", "get", "x"}, "--output");
+  check({"object", "list", "--sort", "colour"}, "none of size, age, holder, device");
+  check({"object", "list", "--larger-than", "5m"}, "--larger-than");
+  check({"object", "list", "--holder", ""}, "--holder: it is empty");
+  check({"job", "close", ""}, "JOB");
+  check({"drain", "--undo", "--deadline", "1m"}, "excludes");
+  check({"drain", "--deadline", "400d"}, "at most 365d");
+  check({"top", "--interval", "0"}, "the least is 10ms");
+  check({"completion", "csh"}, "none of bash, zsh, fish");
   CHECK_THAT(ctl_text(worker, {"object", "get", "--help"}), Contains("--output"));
 }
 
@@ -175,6 +207,40 @@ TEST_CASE("A session is listed with its job until it is closed") {
   CHECK(error_of([&] { x.fetch<std::uint8_t>().get(); }).code() == ErrorCode::kSessionClosed);
   CHECK(worker.becomes_empty());
   check_exit(ctl(worker, {"session", "close", number}), 4, "no session " + number);
+}
+
+// What bash offers for a line, or else the option by which it is left to offer paths.
+std::string completions(const std::string& typed) {
+  const std::string script = R"(
+    source <("$0" completion bash)
+    compopt() { echo "$2"; }
+    COMP_LINE="$1 rest of the line" COMP_POINT=${#1}
+    read -ra registered < <(complete -p opchainctl)
+    "${registered[-2]}" "$0"
+    echo "${COMPREPLY[*]}")";
+  const Finished finished = run({"bash", "-c", script, ctl_command({})[0], "opchainctl " + typed});
+  check_exit(finished, 0, "");
+  CHECK(finished.err.empty());
+  const Words lines = lines_of(finished.out);
+  return lines.empty() ? "" : lines[0];
+}
+
+TEST_CASE("bash completes commands, options and their values", "[cpu]") {
+  CHECK_THAT(completions(""), StartsWith("status top drain ") && !Contains("__complete"));
+  CHECK(completions("job ") == "list close");
+  CHECK(completions("-w [::1]:7470 --json object i") == "inspect");
+  CHECK(completions("--worker status j") == "job");
+  CHECK(completions("drain --d") == "--deadline");
+  CHECK(completions("drain --t") == "--token-file --timeout");
+  CHECK(completions("object list --sort ") == "size age holder device");
+  CHECK(completions("object list --sort=a") == "age");
+  CHECK(completions("object list --limit ").empty());
+  CHECK(completions("object inspect -- --").empty());
+  CHECK(completions("completion ") == "bash zsh fish");
+  CHECK(completions("object put my\\ ") == "default");
+  CHECK(completions("object put x.npy ").empty());
+  CHECK(completions("object get x -o ") == "default");
+  CHECK(completions("status --credentials ") == "dirnames");
 }
 
 }  // namespace
