@@ -1,6 +1,8 @@
 #include "daemon/server/object_listing.h"
 
 #include <algorithm>
+#include <array>
+#include <span>
 #include <tuple>
 
 #include "daemon/server/messages.h"
@@ -11,6 +13,8 @@ namespace opchain::daemon {
 namespace {
 
 using Request = v1::ListObjectsRequest;
+
+constexpr std::size_t kBatchObjects = 256;
 
 std::uint64_t bytes_of(const HeldTensor& value) {
   return value.storage != nullptr ? value.storage->bytes() : 0;
@@ -64,8 +68,17 @@ class Selection {
   void consider(const Session& session) {
     const ClientInfo& holder = session.options().client;
     if (!wants_holder(holder, session.options().caller.name)) return;
-    for (const auto& [id, object] : session.objects().all()) {
-      consider({.number = session.number(), .id = id}, object->value, object->created, holder);
+    const ObjectTable::Map& table = session.objects().all();
+    std::array<const ObjectTable::Map::value_type*, kBatchObjects> entries{};
+    for (auto next = table.begin(); next != table.end();) {
+      std::size_t count = 0;
+      while (count < entries.size() && next != table.end()) entries[count++] = &*next++;
+      const std::span batch(entries.data(), count);
+      prefetch(batch);
+      for (const auto* entry : batch) {
+        const auto& [id, object] = *entry;
+        consider({.number = session.number(), .id = id}, object->value, object->created, holder);
+      }
     }
   }
 
@@ -108,8 +121,23 @@ class Selection {
            wanted == owner;
   }
 
-  // Reading an object, and then its storage, is a cache miss each. So nothing is read unless the
-  // request asks about it.
+  // Reading an object, and then its storage, is a cache miss each. So only what the request asks
+  // about is read, and a batch's misses overlap. Unless it is inlined, GCC drops this as having no
+  // effect.
+  [[gnu::always_inline]] void prefetch(
+      std::span<const ObjectTable::Map::value_type* const> batch) const {
+    const bool age = request_.order() == Request::BY_AGE || request_.min_age_ms() > 0;
+    const bool size = request_.order() == Request::BY_SIZE || request_.min_bytes() > 0;
+    const bool device = request_.order() == Request::BY_DEVICE || !request_.device().empty();
+    for (const auto* entry : batch) {
+      if (age) __builtin_prefetch(&entry->second->created);
+      if (size) __builtin_prefetch(&entry->second->value.storage);
+      if (device) __builtin_prefetch(&entry->second->value.device);
+    }
+    if (!size) return;
+    for (const auto* entry : batch) __builtin_prefetch(entry->second->value.storage.get());
+  }
+
   void consider(Match match, const HeldTensor& value, const Time& created,
                 const ClientInfo& holder) {
     if (!request_.device().empty() && !device_of(value).wanted) return;
