@@ -127,7 +127,9 @@ def _session(
         raise InvalidArgumentError(f"a lease lasts 0.1 to 86400 seconds, not {lease}")
     name = job_name or (os.path.basename(sys.argv[0]) if sys.argv else "") or "python"
     name = name.encode(errors="backslashreplace").decode()
-    return _core._SessionOptions(token_file, credentials, name, lease, timeout, _bytes(memory_quota))
+    return _core._SessionOptions(
+        token_file, credentials, name, lease, timeout, _bytes(memory_quota)
+    )
 
 
 def connect(
