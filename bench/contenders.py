@@ -32,8 +32,8 @@ def contender(*command: str | Path) -> Contender:
     return lambda: json.loads(output(*command)[-1])
 
 
-def native(name: str) -> Contender:
-    return contender(PROGRAMS / "opchain_bench", name)
+def native(*arguments: str) -> Contender:
+    return contender(PROGRAMS / "opchain_bench", *arguments)
 
 
 def python(*arguments: str) -> Contender:

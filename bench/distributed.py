@@ -3,6 +3,7 @@
 import itertools
 import re
 import sys
+import tempfile
 from collections.abc import Iterator
 
 from contenders import PROGRAMS, medians, native, open_mpi, output, peer, python
@@ -51,6 +52,19 @@ def transfer_tcp() -> Iterator[Row]:
             if way != BUFFER:
                 yield rate(name, speed, "PyTorch RPC", figures[f"PyTorch RPC {way}"])
         yield rate(f"transfer-tcp {way}, C++ on gRPC", grpc[f"C++ {way}"], floor, figures[floor])
+    yield from transfer_tls()
+
+
+def transfer_tls() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        output(PROGRAMS / "opchainctl", "credentials", "create", folder, "--node", "w=127.0.0.1")
+        node = f"{folder}/nodes/w"
+        figures = medians(2, native("transfer-tcp", node), native("openssl-floor", node))
+        grpc = medians(1, native("transfer-grpc", node))
+    for way in (*WAYS, BUFFER):
+        name, floor = f"transfer-tcp {way}, C++", transfer_floor("bare OpenSSL", way)
+        yield rate(f"{name} on TLS", figures[f"C++ {way}"], floor, figures[floor])
+        yield rate(f"{name} on gRPC, TLS", grpc[f"C++ {way}"], floor, figures[floor])
 
 
 def in_units(size: int) -> str:

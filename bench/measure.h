@@ -54,7 +54,8 @@ Samples nearest_floor();
 // grpc_ping.cc
 Samples grpc_ping();
 // transfers.cc. Here and below, an empty `channel` means the default settings.
-Samples transfers(const std::string& channel, bool on_gpu = false);
+Samples transfers(const std::string& channel, bool on_gpu = false,
+                  const std::string& credentials = "");
 // gpu.cc. The CPU can stand in, with smaller operands, which shows only that they run.
 Samples gpu_workloads(bool on_gpu);
 // Prints the GPUs that a worker finds, and exits with 1 if there is none.
@@ -62,6 +63,7 @@ Samples find_gpus();
 // transfer_floors.cc
 Samples memcpy_floor();
 Samples socket_floor();
+Samples openssl_floor(const std::string& credentials);
 // collectives.cc
 Samples all_reduce(const std::string& channel);
 Samples crowded_all_reduce();

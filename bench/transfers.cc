@@ -4,8 +4,8 @@
 
 namespace opchain::bench {
 
-Samples transfers(const std::string& channel, bool on_gpu) {
-  const Cluster cluster = launch_on(channel, 2);
+Samples transfers(const std::string& channel, bool on_gpu, const std::string& credentials) {
+  const Cluster cluster = launch_on(channel, 2, credentials);
   // Each worker lists the same GPUs, so these two share the first.
   const std::vector<Device> devices = on_gpu ? cluster.gpus() : cluster.devices();
   const Device& first = devices.at(0);

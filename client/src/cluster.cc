@@ -87,11 +87,17 @@ Cluster launch(std::size_t workers, const LaunchOptions& options) {
   auto state = detail::make_unforkable<detail::ClusterState>(options.session);
   const std::vector<std::shared_ptr<detail::LaunchedWorker>> launched =
       detail::launch_workers(workers, options);
+  // The environment's credentials are for other workers than these.
+  std::shared_ptr<wire::Tls> tls;
+  if (options.tcp && !options.session.credentials.empty()) {
+    tls = wire::Tls::make(
+        read_tls_files(options.session.credentials, TlsRole::kClient).value_or_throw());
+  }
   std::vector<detail::Route> routes;
   routes.reserve(launched.size());
   for (const auto& worker : launched) {
     routes.push_back(
-        {worker->address(), worker->token(), nullptr, [worker] { return worker->exited(); }});
+        {worker->address(), worker->token(), tls, [worker] { return worker->exited(); }});
   }
   state->adopt(launched);
   state->add(routes);

@@ -189,7 +189,7 @@ TEST_CASE("D7: garbage at the bulk endpoint is dropped and logged, and the worke
 
 TEST_CASE("a caller that stays silent at the bulk endpoint is dropped, and holds up nobody",
           "[cpu]") {
-  WorkerProcess worker({.yaml = "limits: {peer_timeout: 1s}"});
+  WorkerProcess worker({.yaml = "limits: {stranger_timeout: 1s}"});
   const Owner owner(worker);
   std::array calls = {BulkCall(worker, ""), BulkCall(worker), BulkCall(worker, "opchain1\4")};
   check_serves(worker, owner);

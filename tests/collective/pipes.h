@@ -11,7 +11,8 @@
 #include <random>
 
 #include "core/limits.h"
-#include "proto/bulk/pipe.h"
+#include "proto/bulk/tls_pipe.h"
+#include "tests/support/authority.h"
 #include "tests/support/process.h"
 
 namespace opchain::testing {
@@ -48,12 +49,18 @@ inline Sockets tcp_sockets() {
           Descriptor(::accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK))};
 }
 
+inline const Tls& mutual_tls() {
+  static const std::shared_ptr<Tls> tls = Tls::make(Authority::usual().issue(), true);
+  return *tls;
+}
+
 struct Kind {
   const char* name;
   Channel channel;
   bool lends;
   Sockets (*connect)();
   Result<std::unique_ptr<Pipe>> (*open)(Descriptor);
+  bool encrypts = false;
 };
 
 // A new channel adds its line.
@@ -64,6 +71,11 @@ inline constexpr auto kKinds = std::to_array<Kind>({
      [](Descriptor socket) { return open_socket_pipe(std::move(socket), Channel::kTcp); }},
     {"TCP socket", Channel::kTcp, false, tcp_sockets,
      [](Descriptor socket) { return open_socket_pipe(std::move(socket), Channel::kTcp); }},
+    {"TLS", Channel::kTcp, false, tcp_sockets,
+     [](Descriptor socket) -> Result<std::unique_ptr<Pipe>> {
+       return open_tls_pipe(std::move(socket), mutual_tls(), {.host = "127.0.0.1"});
+     },
+     true},
 });
 
 struct Ends {
@@ -73,8 +85,17 @@ struct Ends {
              << kind.name << (near_dials ? ", from the dialler" : ", to the dialler")) {
     auto [dialler, acceptor] = kind.connect();
     near = kind.open(std::move(dialler)).value_or_throw();
-    REQUIRE(polled(acceptor.get(), POLLIN));
-    far = accept_pipe(std::move(acceptor), Channel::kTcp).value_or_throw();
+    if (kind.encrypts) {
+      far = accept_tls_pipe(std::move(acceptor), mutual_tls());
+      // A first byte sees the handshake through.
+      std::byte byte{};
+      REQUIRE(eventually(
+          [&] { return !far->readable() && near->write(Bytes(&byte, 1)).value_or_throw() == 1; }));
+      REQUIRE(eventually([&] { return far->read({&byte, 1}).value_or_throw() == 1; }));
+    } else {
+      REQUIRE(polled(acceptor.get(), POLLIN));
+      far = accept_pipe(std::move(acceptor), Channel::kTcp).value_or_throw();
+    }
     if (!near_dials) std::swap(near, far);
   }
 
