@@ -134,6 +134,7 @@ struct Row {
   std::string words;
   std::string yaml = {};
   std::size_t refused = allowed + 1;
+  std::size_t memory_cap = kMemoryCap;
 };
 
 std::chrono::duration<double> processor_time(pid_t pid) {
@@ -161,7 +162,7 @@ void check_rows(const std::vector<Row>& rows) {
     }
     CHECK(Trial(worker).make_bytes(1).ok());
     if (kSanitized) continue;
-    CHECK(memory_of(worker.process().pid(), "VmHWM") < kMemoryCap);
+    CHECK(memory_of(worker.process().pid(), "VmHWM") < row.memory_cap);
     CHECK(processor_time(worker.process().pid()) < kProcessorTimeCap);
   }
 }
@@ -244,6 +245,49 @@ TEST_CASE("an entry past a table's limit is refused at little cost") {
        "1048576 nodes and operands"},
       {"groups", Limits::kMaxGroups, make_groups, kExceeded, "1024 groups"},
   });
+}
+
+TEST_CASE("a group fails when one rank is too far ahead of another") {
+  constexpr std::size_t kCallBytes = 32 * oc::kKiB;
+  const auto run_ahead = [](Trial& t, std::size_t bytes) {
+    // Rank 0 is object 1, and rank 1 is object 2.
+    v1::Op group = group_of(2, bytes);
+    v1::GroupPlan& plan = *group.mutable_attributes()->mutable_plan();
+    plan.set_engine("builtin");
+    plan.mutable_members(0)->set_local(t.session.opened.bulk().local());
+    OPCHAIN_RETURN_IF_FAILED(t.run(group));
+    plan.set_rank(1);
+    OPCHAIN_RETURN_IF_FAILED(t.run(group));
+    OPCHAIN_RETURN_IF_FAILED(t.session.execute("name: 'group.join' inputs: 1"));
+    OPCHAIN_RETURN_IF_FAILED(t.run("name: 'group.join' inputs: 2", false));
+    OPCHAIN_RETURN_IF_FAILED(t.run("name: 'group.join' inputs: 1", false));
+    OPCHAIN_RETURN_IF_FAILED(t.make_bytes(kCallBytes));
+
+    auto call = parse<v1::Op>(
+        "name: 'group.reduce' inputs: 3 attributes { part { group: 2 rank: 1 ranks: 2 } } "
+        "turns { group: 2 }");
+    auto batch = parse<v1::Batch>("sequence: 1");
+    for (std::size_t turn = 1; turn <= bytes / kCallBytes; ++turn) {
+      call.mutable_turns(0)->set_sequence(turn);
+      *batch.add_ops() = call;
+    }
+    // A message behind them shows whether they were all taken.
+    call.set_name("group.send");
+    call.mutable_turns(0)->set_sequence(0);
+    *batch.add_ops() = call;
+    RawStream stream(t.session);
+    stream.send(batch);
+    return t.run(
+        "name: 'group.recv' attributes { part { group: 1 ranks: 2 root: 1 } } turns { group: 1 }");
+  };
+  // The sender is on the same worker, and may hold as much again.
+  check_rows({{"calls that a rank isn't ready for", Limits::kMaxEarlyBytes - (8 * kMiB), run_ahead,
+               ErrorCode::kLimitExceeded, "behind the others", "", Limits::kMaxEarlyBytes,
+               4 * Limits::kMaxEarlyBytes}});
+}
+
+TEST_CASE("a launch of too many workers starts none") {
+  CHECK_THROWS_WITH(oc::launch(1025), Contains("1 to 1024 workers"));
 }
 
 TEST_CASE("an op past a limit on inputs is refused at little cost") {

@@ -1,6 +1,7 @@
 #include "tests/fuzz/rig.h"
 
 #include <poll.h>
+#include <spdlog/spdlog.h>
 
 #include <cstdio>
 #include <ctime>
@@ -258,6 +259,7 @@ Setting Setting::choose(Choices& choices) {
 }
 
 Reached play(std::vector<std::vector<v1::Batch>> sessions, const Setting& setting) {
+  spdlog::set_level(spdlog::level::off);
   if (std::getenv("FUZZ_PRINT") != nullptr) {
     for (const std::vector<v1::Batch>& batches : sessions) {
       for (const v1::Batch& batch : batches) {
