@@ -6,14 +6,14 @@
 namespace {
 
 // Moves at least kMany int64s to each of two hosts.
-void check_two_hosts(const Job& job) {
-  const oc::Device &a = job.devices[0], &b = job.devices[1];
+void check_two_hosts(const std::vector<oc::Device>& devices) {
+  const oc::Device &a = devices[0], &b = devices[1];
   for (const std::int64_t count : {kFew, kMany}) {
     const oc::Tensor back = (oc::asarray(iota(count), a).to_device(b) + 1).to_device(a) - 1;
     const bool is_same = awaited(back.fetch<std::int64_t>()) == iota(count);
     CHECK(is_same);
   }
-  const oc::Group group(job.devices);
+  const oc::Group group(devices);
   CHECK(group[0].channel_to(1) == "tcp");
   CHECK(works(group));
 }
@@ -56,7 +56,7 @@ TEST_CASE("D6: ops, transfers and collectives work with IPv6 alone", "[D6][cpu]"
   if (!std::filesystem::exists("/proc/net/if_inet6")) skip("the kernel has no IPv6");
   if (!in_own_network()) return;
   const Network network(2, {"fd00::"});
-  check_two_hosts(Job({network.setup("w1", 0), network.setup("w2", 1)}));
+  check_two_hosts(Job({network.setup("w1", 0), network.setup("w2", 1)}).devices);
 }
 
 TEST_CASE("D6: of two interfaces, peers use the one dialled or else the one advertised",
@@ -69,10 +69,24 @@ TEST_CASE("D6: of two interfaces, peers use the one dialled or else the one adve
     setups[host].flags.push_back("--listen=" + network.address(host, 1));
     if (advertises) setups[host].flags.push_back("--advertise=" + network.address(host, 1));
   }
-  check_two_hosts(Job(setups));
+  check_two_hosts(Job(setups).devices);
   for (const std::size_t host : {0, 1}) {
     CHECK((network.received_bytes(host, 1) > kMany * sizeof(std::int64_t)) == advertises);
   }
+}
+
+TEST_CASE("D6: workers that listen everywhere find each other, though each is called localhost",
+          "[D6][cpu]") {
+  if (!std::filesystem::exists("/proc/net/if_inet6")) skip("the kernel has no IPv6");
+  if (!in_own_network()) return;
+  const bool v6 = GENERATE(false, true);
+  using Prefixes = std::vector<std::string>;
+  const Network network(2, v6 ? Prefixes{"fd00::", "fd01::"} : Prefixes{"10.1.0.", "10.2.0."});
+  std::vector setups = {network.setup("w1", 0), network.setup("w2", 1)};
+  for (WorkerSetup& setup : setups) setup.listen = v6 ? "[::]:7470" : "0.0.0.0:7470";
+  const std::deque<WorkerProcess> workers(setups.begin(), setups.end());
+  check_two_hosts(
+      oc::connect({network.address(0), network.address(1)}, workers[0].options()).devices());
 }
 
 TEST_CASE("D6: a wrong peer address fails a transfer and a group promptly, and names the setting",

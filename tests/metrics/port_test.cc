@@ -74,21 +74,22 @@ TEST_CASE("a scraper that never finishes its request is cut, however it trickles
 TEST_CASE("stalled scrapers make room for a new one, and hold up neither ops nor the exit") {
   WorkerProcess worker(with_timeout("1h"));
   const auto descriptors = [&] { return samples_of(scrape(worker)).at("process_open_fds"); };
-  const double before = descriptors();
+  // With room for the few that the reactor opens when it first has to wait.
+  const double idle = descriptors() + 4;
   std::deque<HttpConnection> stalled;
   const auto stall = [&](std::size_t count) {
     while (stalled.size() < count) stalled.emplace_back(metrics_address(worker)).send("GET /met");
   };
 
   stall(4 * Limits::kMaxScrapes);
-  CHECK(descriptors() > before);
+  CHECK(descriptors() > idle);
   // That scrape took one place too.
   const auto kept = stalled.end() - (Limits::kMaxScrapes - 1);
   CHECK(eventually(
       [&] { return std::all_of(stalled.begin(), kept, std::mem_fn(&HttpConnection::is_cut)); }));
   CHECK(std::none_of(kept, stalled.end(), std::mem_fn(&HttpConnection::is_cut)));
   stalled.clear();
-  CHECK(eventually([&] { return descriptors() <= before; }));
+  CHECK(eventually([&] { return descriptors() <= idle; }));
 
   stall(Limits::kMaxScrapes);
   CHECK(sum(arange(4, worker.connect().devices()[0])).item<std::int64_t>() == 6);
