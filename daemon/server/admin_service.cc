@@ -9,7 +9,7 @@
 #include "daemon/server/services.h"
 #include "daemon/server/summary.h"
 #include "daemon/server/worker_status.h"
-#include "opchain/v1/admin.grpc.pb.h"
+#include "opchain/v1/admin.pb.h"
 #include "proto/convert.h"
 
 namespace opchain::daemon {
@@ -177,7 +177,7 @@ class AdminService final : public Service {
   }
 
  private:
-  Methods<v1::Admin> methods_;
+  Methods methods_{*v1::WorkerStatus::descriptor(), "Admin"};
 };
 
 }  // namespace

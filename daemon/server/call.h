@@ -3,29 +3,11 @@
 
 #include <grpcpp/impl/codegen/proto_utils.h>
 #include <grpcpp/support/async_stream.h>
-#include <grpcpp/support/async_unary_call.h>
 
 #include "daemon/server/frontend.h"
+#include "daemon/server/methods.h"
 
 namespace opchain::daemon {
-
-// A generated service whose requests arrive unparsed, for Rpc::parse().
-template <class Generated>
-struct Methods : Generated::AsyncService {
-  using grpc::Service::RequestAsyncBidiStreaming;
-  using grpc::Service::RequestAsyncServerStreaming;
-  using grpc::Service::RequestAsyncUnary;
-
-  template <class Request>
-  static int index_of(const std::string& name) {
-    const google::protobuf::MethodDescriptor* const method =
-        Request::descriptor()->file()->pool()->FindMethodByName(
-            fmt::format("{}.{}", Generated::service_full_name(), name));
-    check_invariant(method != nullptr && method->input_type() == Request::descriptor(),
-                    "a handler takes its method's request");
-    return method->index();
-  }
-};
 
 struct Rpc {
   explicit Rpc(Frontend& frontend) : frontend(frontend) { ++frontend.calls; }
@@ -49,58 +31,10 @@ struct Rpc {
 };
 
 template <class Request, class Response>
-struct UnaryCall : Rpc {
-  using Rpc::Rpc;
-  using RequestType = Request;
-
-  template <class Service>
-  void expect(Service& service, int method) {
-    service.RequestAsyncUnary(method, &context, &received, &writer, frontend.queue, frontend.queue,
-                              step.begin());
-  }
-  wire::Step& finish(const Status& status) {
-    writer.Finish(response, conclusion(status), step.begin());
-    return step;
-  }
-
-  Request request;
-  Response response;
-  grpc::ServerAsyncResponseWriter<Response> writer{&context};
-};
-
-template <class Request, class Response>
-struct StreamingCall : Rpc {
-  using Rpc::Rpc;
-  using RequestType = Request;
-
-  template <class Service>
-  void expect(Service& service, int method) {
-    service.RequestAsyncServerStreaming(method, &context, &received, &writer, frontend.queue,
-                                        frontend.queue, step.begin());
-  }
-  wire::Step& write(const Response& response) {
-    writer.Write(response, step.begin());
-    return step;
-  }
-  wire::Step& finish(const Status& status) {
-    writer.Finish(conclusion(status), step.begin());
-    return step;
-  }
-
-  Request request;
-  grpc::ServerAsyncWriter<Response> writer{&context};
-};
-
-template <class Request, class Response>
 struct DuplexCall : Rpc, grpc::internal::AsyncReaderInterface<Request>, private wire::Tag {
   using Rpc::Rpc;
   using RequestType = Request;
 
-  template <class Service>
-  void expect(Service& service, int method) {
-    service.RequestAsyncBidiStreaming(method, &context, &stream, frontend.queue, frontend.queue,
-                                      step.begin());
-  }
   // It fails for a message that is refused too, and then `refusal` says why.
   void Read(Request* request, void* next) override {
     request_ = request;
@@ -121,37 +55,79 @@ struct DuplexCall : Rpc, grpc::internal::AsyncReaderInterface<Request>, private 
   wire::Tag* next_ = nullptr;
 };
 
+// The two kinds with one request, which has been read when their handler gets them.
+template <class Request, class Response>
+struct StreamingCall : DuplexCall<Request, Response> {
+  using DuplexCall<Request, Response>::DuplexCall;
+
+  wire::Step& write(const Response& response) {
+    this->stream.Write(response, this->step.begin());
+    return this->step;
+  }
+  wire::Step& finish(const Status& status) {
+    this->stream.Finish(this->conclusion(status), this->step.begin());
+    return this->step;
+  }
+
+  Request request;
+};
+
+template <class Request, class Response>
+struct UnaryCall : StreamingCall<Request, Response> {
+  using StreamingCall<Request, Response>::StreamingCall;
+
+  wire::Step& finish(const Status& status) {
+    if (!status.ok()) return StreamingCall<Request, Response>::finish(status);
+    this->stream.WriteAndFinish(response, {}, grpc::Status::OK, this->step.begin());
+    return this->step;
+  }
+
+  Response response;
+};
+
 template <class CallType>
 wire::Detached finish_and_forget(std::unique_ptr<CallType> call, Status status) {
   co_await call->finish(status);
   co_await call->done;
 }
 
+template <class CallType, class Handler>
+wire::Detached read_request(std::unique_ptr<CallType> call, Handler handler) {
+  call->Read(&call->request, call->step.begin());
+  const bool read = co_await call->step;
+  if (read) {
+    handler(std::move(call));
+  } else {
+    Status refusal = call->refusal.ok() ? invalid("the call has no request") : call->refusal;
+    finish_and_forget(std::move(call), std::move(refusal));
+  }
+}
+
 // Passes each call of one method to `handler`, until the server shuts down.
-template <class CallType, class Service, class Handler>
-wire::Detached serve(Frontend& frontend, Service& service, std::string name, Handler handler) {
-  const int method = Service::template index_of<typename CallType::RequestType>(name);
+template <class CallType, class Handler>
+wire::Detached serve(Frontend& frontend, Methods& methods, std::string name, Handler handler) {
+  const int method = methods.index_of(name, *CallType::RequestType::descriptor());
   while (true) {
     auto call = std::make_unique<CallType>(frontend);
-    call->expect(service, method);
+    methods.RequestAsyncBidiStreaming(method, &call->context, &call->stream, frontend.queue,
+                                      frontend.queue, call->step.begin());
     const bool arrived = co_await call->step;
     if (!arrived) co_return;
+    frontend.gate.notice(call->context);
     if constexpr (requires { call->request; }) {
-      if (Status refusal = call->parse(call->request); !refusal.ok()) {
-        finish_and_forget(std::move(call), std::move(refusal));
-        continue;
-      }
+      read_request(std::move(call), handler);
+    } else {
+      handler(std::move(call));
     }
-    handler(std::move(call));
   }
 }
 
 // For a unary method that needs a token and can answer at once.
-template <class Service, class Request, class Response>
-void serve_unary(Frontend& frontend, Service& service, const char* method,
+template <class Request, class Response>
+void serve_unary(Frontend& frontend, Methods& methods, const char* method,
                  Status (*handler)(Frontend&, const Caller&, const Request&, Response&)) {
   using Unary = UnaryCall<Request, Response>;
-  serve<Unary>(frontend, service, method, [handler](std::unique_ptr<Unary> call) {
+  serve<Unary>(frontend, methods, method, [handler](std::unique_ptr<Unary> call) {
     const Result<Caller> caller = call->authenticate();
     Status status = caller.status();
     if (status.ok()) status = handler(call->frontend, *caller, call->request, call->response);

@@ -14,8 +14,9 @@
 namespace opchain::daemon {
 namespace {
 
-// gRPC reads all of a request before it shows the token. This bounds how far that overshoots.
 constexpr std::chrono::milliseconds kSweep{20};
+// What a call may take in gRPC and here, however few bytes it was on the wire.
+constexpr std::uint64_t kCallBytes = 32 * kKiB;
 
 ino_t inode_of(int descriptor) {
   struct stat status = {};
@@ -82,6 +83,14 @@ void Connections::welcome(std::string_view address) {
   std::erase_if(strangers_, [&](const Stranger& one) { return one.address == address; });
 }
 
+void Connections::charge_for_call(std::string_view address) {
+  if (const auto stranger = std::ranges::find(strangers_, address, &Stranger::address);
+      stranger != strangers_.end()) {
+    // Calls can come faster than the timer.
+    if (++stranger->calls * kCallBytes > Limits::kMaxStrangerBytes) sweep();
+  }
+}
+
 void Connections::sever_all() const {
   for (const auto& [descriptor, socket] : sockets_) socket.sever();
 }
@@ -103,7 +112,8 @@ void Connections::sweep() {
       stranger->socket.sever();
       stranger = strangers_.erase(stranger);
     } else {
-      total += senders.emplace_back(stranger->socket.received_bytes(), stranger).first;
+      const std::uint64_t cost = stranger->socket.received_bytes() + (stranger->calls * kCallBytes);
+      total += senders.emplace_back(cost, stranger).first;
       ++stranger;
     }
   }

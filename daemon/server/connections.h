@@ -18,7 +18,7 @@ std::string remote_address(int socket);
 std::string remote_address(std::string_view grpc_peer);
 
 // A TCP connection is a stranger until it has shown a token or a ticket. It is cut when it has been
-// one for too long, when it is the oldest of too many, and when it has sent the most of too much.
+// one for too long, when it is the oldest of too many, and when it has cost the most of too much.
 // This belongs to the loop's thread.
 class Connections {
  public:
@@ -27,6 +27,8 @@ class Connections {
   // gRPC may close the socket at any time.
   void add(int socket);
   void welcome(std::string_view address);
+  bool has_strangers() const { return !strangers_.empty(); }
+  void charge_for_call(std::string_view address);
   // gRPC would wait for ever on a client that has stopped reading.
   void sever_all() const;
 
@@ -43,6 +45,7 @@ class Connections {
     Socket socket;
     std::string address;
     Time deadline;
+    std::uint64_t calls = 0;
   };
 
   void watch_strangers();

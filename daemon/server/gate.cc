@@ -60,8 +60,14 @@ Result<Caller> Gate::authenticate(const grpc::ServerContext& call) {
   return identify(authorization_of(call), remote_address(peer));
 }
 
-void Gate::recognize(const grpc::ServerContext& call) {
-  if (find(authorization_of(call)) != nullptr) welcome(remote_address(call.peer()));
+void Gate::notice(const grpc::ServerContext& call) {
+  if (!connections_.has_strangers()) return;
+  const std::string peer = remote_address(call.peer());
+  if (find(authorization_of(call)) != nullptr) {
+    connections_.welcome(peer);
+  } else {
+    connections_.charge_for_call(peer);
+  }
 }
 
 Status Gate::require_admin(const Caller& caller, std::string_view what) {

@@ -29,8 +29,8 @@ class Gate {
   Result<Caller> identify(std::string_view authorization, std::string_view peer);
   // The same for a call. Whoever can reach an owner-only Unix socket needs no token.
   Result<Caller> authenticate(const grpc::ServerContext& call);
-  // For a call that needs no token. With one, its connection may stay.
-  void recognize(const grpc::ServerContext& call);
+  // For every call, as its headers arrive. With a token, its connection is a stranger no more.
+  void notice(const grpc::ServerContext& call);
   // The peer has shown a ticket.
   void welcome(std::string_view peer) { connections_.welcome(peer); }
 

@@ -2,7 +2,7 @@
 // threads of its own; this one answers from the loop, so an answer also shows that the loop turns.
 #include "daemon/server/call.h"
 #include "daemon/server/services.h"
-#include "grpc/health/v1/health.grpc.pb.h"
+#include "grpc/health/v1/health.pb.h"
 
 namespace opchain::daemon {
 namespace {
@@ -11,20 +11,26 @@ namespace health = grpc::health::v1;
 using Response = health::HealthCheckResponse;
 using CheckCall = UnaryCall<health::HealthCheckRequest, Response>;
 
-struct WatchCall : StreamingCall<health::HealthCheckRequest, Response>, wire::Tag {
+struct WatchCall final : StreamingCall<health::HealthCheckRequest, Response> {
+  struct Ending final : wire::Tag {
+    explicit Ending(WatchCall& call) : call(call) {}
+
+    void complete(bool /*ok*/) override {
+      // Only one of the two can have a waiter, which may destroy the call.
+      const bool was_watching = call.changed.pending();
+      call.done.complete(true);
+      if (was_watching) call.changed.complete(false);
+    }
+
+    WatchCall& call;
+  };
+
   explicit WatchCall(Frontend& frontend) : StreamingCall(frontend) {
-    context.AsyncNotifyWhenDone(tag());
+    context.AsyncNotifyWhenDone(ending.tag());
     done.begin();
   }
-  virtual ~WatchCall() = default;
 
-  void complete(bool /*ok*/) override {
-    // Only one of the two can have a waiter, which may destroy this call.
-    const bool was_watching = changed.pending();
-    done.complete(true);
-    if (was_watching) changed.complete(false);
-  }
-
+  Ending ending{*this};
   wire::Step changed;
 };
 
@@ -39,7 +45,6 @@ Response state_of(const Frontend& frontend, const std::string& service) {
 }
 
 void check(std::unique_ptr<CheckCall> call) {
-  call->frontend.gate.recognize(call->context);
   call->response = state_of(call->frontend, call->request.service());
   const bool known = call->response.status() != Response::SERVICE_UNKNOWN;
   finish_and_forget(std::move(call),
@@ -49,7 +54,6 @@ void check(std::unique_ptr<CheckCall> call) {
 // It ends when the worker begins to shut down.
 wire::Detached watch(std::unique_ptr<WatchCall> call) {
   Frontend& frontend = call->frontend;
-  frontend.gate.recognize(call->context);
   for (std::optional<Response::ServingStatus> told; call->done.pending();) {
     const Response state = state_of(frontend, call->request.service());
     if (told != state.status()) {
@@ -78,7 +82,7 @@ class HealthService final : public Service {
   }
 
  private:
-  Methods<health::Health> methods_;
+  Methods methods_{*Response::descriptor(), "Health"};
 };
 
 }  // namespace

@@ -5,14 +5,15 @@
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 #include <spdlog/spdlog.h>
-#include <sys/socket.h>
 
 #include <algorithm>
 #include <future>
 
 #include "core/text.h"
+#include "daemon/metrics/metrics_port.h"
 #include "daemon/server/data_plane.h"
 #include "daemon/server/endpoint.h"
+#include "daemon/server/grpc_log.h"
 #include "daemon/server/services.h"
 #include "proto/channel.h"
 #include "proto/tls.h"
@@ -27,13 +28,6 @@ using Acceptor = grpc::experimental::ExternalConnectionAcceptor;
 constexpr auto kFarewell = 200ms;
 constexpr auto kTeardown = 5s;
 
-bool is_unix_socket(const Descriptor& socket) {
-  int family = 0;
-  socklen_t size = sizeof family;
-  ::getsockopt(socket.get(), SOL_SOCKET, SO_DOMAIN, &family, &size);
-  return family == AF_UNIX;
-}
-
 template <class Task>
 std::invoke_result_t<Task> run_on(Loop& loop, Task task) {
   auto packaged = std::make_shared<std::packaged_task<std::invoke_result_t<Task>()>>(task);
@@ -46,9 +40,13 @@ class GrpcServer final : public Server {
  public:
   GrpcServer(Config config, WorkerOptions options) : config_(std::move(config)) {
     wire::skip_deadlock_detection();
+    adopt_grpc_log();
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     builder.SetMaxReceiveMessageSize(Limits::kMaxMessageBytes);
+    // gRPC would inflate a message to any size before it applied that limit.
+    builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
+    builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
     // Peers ping to notice a worker that has stopped in the middle of a transfer.
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
     // Reflection is the one service with threads of its own.
@@ -73,7 +71,7 @@ class GrpcServer final : public Server {
       frontend_->tell_health_watchers();
     };
     on_loop([&] {
-      plane_.emplace(*loop_, *reactor_, config_, options.devices);
+      plane_.emplace(*loop_, *reactor_, config_, options.devices, tls_);
       worker_.emplace(*loop_, plane_->peers, plane_->fabric, std::move(options));
       connections_.emplace(*loop_, config_.limits);
       frontend_ =
@@ -116,7 +114,7 @@ class GrpcServer final : public Server {
   void accept(Descriptor connection) override {
     hand_to_loop(std::move(connection), [this](Descriptor socket) {
       connections_->add(socket.get());
-      const bool encrypted = tls_ != nullptr && !is_unix_socket(socket);
+      const bool encrypted = tls_ != nullptr && !wire::is_unix_socket(socket);
       Acceptor::NewConnectionParameters parameters;
       parameters.fd = socket.release();
       (encrypted ? tls_acceptor_ : acceptor_)->HandleNewConnection(&parameters);
@@ -131,7 +129,8 @@ class GrpcServer final : public Server {
   }
 
   void accept_metrics(Descriptor connection) override {
-    hand_to_loop(std::move(connection), [](Descriptor) {});
+    hand_to_loop(std::move(connection),
+                 [this](Descriptor socket) { metrics_.serve(*frontend_, std::move(socket)); });
   }
 
   void reload(const Config& config) override {
@@ -186,8 +185,8 @@ class GrpcServer final : public Server {
   }
 
   const Config config_;
-  const std::array<std::unique_ptr<Service>, 3> services_ = {
-      make_worker_service(), make_admin_service(), make_health_service()};
+  const std::array<std::unique_ptr<Service>, 4> services_ = {
+      make_worker_service(), make_admin_service(), make_diagnosis_service(), make_health_service()};
   const std::shared_ptr<wire::Tls> tls_ =
       config_.tls ? wire::Tls::make(*config_.tls, config_.mutual_tls) : nullptr;
   std::optional<wire::EventLoop> loop_;
@@ -198,6 +197,7 @@ class GrpcServer final : public Server {
 
   // These live and die on the loop.
   Timer farewell_timer_;
+  MetricsPort metrics_;
   std::optional<Connections> connections_;
   std::optional<DataPlane> plane_;
   std::optional<Worker> worker_;
@@ -208,9 +208,8 @@ class GrpcServer final : public Server {
 
 Result<std::unique_ptr<Server>> Server::start(const Config& config,
                                               std::vector<std::unique_ptr<Device>> devices) {
-  const Address& known_as = config.advertise ? *config.advertise : config.listen.front();
   WorkerOptions options{
-      .name = printable(config.name.empty() ? to_string(known_as) : config.name),
+      .name = worker_name(config),
       .devices = std::move(devices),
       .memory_limit_bytes = config.memory_limit_bytes,
       .gpu_memory_limit_bytes = config.gpu_memory_limit_bytes,

@@ -21,6 +21,7 @@ class Service {
 
 std::unique_ptr<Service> make_worker_service();
 std::unique_ptr<Service> make_admin_service();
+std::unique_ptr<Service> make_diagnosis_service();
 std::unique_ptr<Service> make_health_service();
 
 // Speaks bulk.proto on a new connection, from the loop. `caller` is for the log.

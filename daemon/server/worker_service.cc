@@ -3,7 +3,7 @@
 #include "daemon/server/endpoint.h"
 #include "daemon/server/messages.h"
 #include "daemon/server/services.h"
-#include "opchain/v1/worker.grpc.pb.h"
+#include "opchain/v1/worker.pb.h"
 #include "proto/convert.h"
 
 namespace opchain::daemon {
@@ -216,7 +216,7 @@ class WorkerService final : public Service {
   }
 
  private:
-  Methods<v1::Worker> methods_;
+  Methods methods_{*v1::Batch::descriptor(), "Worker"};
 };
 
 }  // namespace

@@ -53,7 +53,8 @@ TEST_CASE("a connection that shows no token is cut, and a client's is not") {
 
   RawSession stranger(worker, "a-wrong-token-for-tests");
   CHECK(code_of(stranger.open()) == ErrorCode::kPermissionDenied);
-  CHECK(eventually([&] { return stranger.channel->GetState(false) != GRPC_CHANNEL_READY; }));
+  CHECK(stranger.channel->WaitForStateChange(GRPC_CHANNEL_READY,
+                                             std::chrono::system_clock::now() + kPatience));
 
   stream.send(R"(sequence: 1 ops { name: "sync" reply: 7 })");
   CHECK(stream.next_result().reply() == 7);

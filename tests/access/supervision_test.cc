@@ -1,6 +1,7 @@
 // What a worker tells those who watch over it: systemd, and health checks.
 #include <poll.h>
 #include <sys/ptrace.h>
+#include <sys/socket.h>
 #include <sys/un.h>
 #include <sys/wait.h>
 
