@@ -41,8 +41,6 @@ std::shared_ptr<grpc::Channel> dial(const Address& address, const std::shared_pt
     arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
     // Despite its name, this is the time allowed for connecting.
     arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 2 * half);
-    // gRPC closes an idle connection after one to two times this, and takes no less than a second.
-    arguments.SetInt(GRPC_ARG_CLIENT_IDLE_TIMEOUT_MS, std::max(2 * half, 1000));
   }
   if (tls == nullptr || address.is_unix()) {
     return grpc::CreateCustomChannel(target(address), grpc::InsecureChannelCredentials(),
@@ -75,6 +73,9 @@ Status call_status(const grpc::Status& status, const grpc::ClientContext& contex
   };
   if (status.error_code() == grpc::DEADLINE_EXCEEDED) {
     return about_worker(ErrorCode::kDeadlineExceeded, "did not answer in time");
+  }
+  if (status.error_code() == grpc::RESOURCE_EXHAUSTED) {
+    return about_worker(ErrorCode::kLimitExceeded, "refused a message: " + status.error_message());
   }
   return about_worker(ErrorCode::kWorkerLost, "is unreachable: " + status.error_message());
 }

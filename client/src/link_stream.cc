@@ -79,7 +79,9 @@ wire::Detached Link::keep_connected() {
     co_await step;
     calls_.erase(&call);
 
-    if (const Status why = wire::call_status(ending, call, address_); is_verdict(why)) end(why);
+    const Status why = wire::call_status(ending, call, address_);
+    // A message that was too long for one end, or for a proxy, would be so again.
+    if (is_verdict(why) || ending.error_code() == grpc::RESOURCE_EXHAUSTED) end(identified(why));
     if (route_.exited && route_.exited()) end(lost("its process has ended"));
     if (retry == kSlowestRetry && ending.error_code() == grpc::UNAVAILABLE) end_if_refused();
     co_await pause(step, timer, retry);

@@ -28,6 +28,23 @@ using std::chrono::microseconds;
 using std::chrono::milliseconds;
 using Accept = Host::Accept;
 
+// A host that loses power closes none of its connections. Without probes, each would hold a
+// descriptor for hours, and an upload its storage.
+void probe_when_silent(const Descriptor& socket, milliseconds patience) {
+  constexpr int kProbes = 3;
+  const auto set = [&](int level, int option, int value) {
+    ::setsockopt(socket.get(), level, option, &value, sizeof value);
+  };
+  const auto share = [&](int parts) {
+    const auto seconds = std::chrono::ceil<std::chrono::seconds>(patience / parts).count();
+    return static_cast<int>(std::clamp<std::int64_t>(seconds, 1, INT16_MAX));
+  };
+  set(SOL_SOCKET, SO_KEEPALIVE, 1);
+  set(IPPROTO_TCP, TCP_KEEPIDLE, share(2));
+  set(IPPROTO_TCP, TCP_KEEPINTVL, share(2 * kProbes));
+  set(IPPROTO_TCP, TCP_KEEPCNT, kProbes);
+}
+
 // Hands on the connections of a listening socket, which it borrows.
 class Acceptor {
  public:
@@ -105,7 +122,8 @@ Result<Listener> open_with_room(const Address& address, const Config& config) {
 
 class AsioHost final : public Host {
  public:
-  explicit AsioHost(milliseconds shutdown_grace) : shutdown_grace_(shutdown_grace) {}
+  explicit AsioHost(const Config& config)
+      : shutdown_grace_(config.shutdown_grace), peer_timeout_(config.limits.peer_timeout) {}
 
   Status open(const Config& config) {
     if (config.parent_fd) parent_.assign(*config.parent_fd);
@@ -133,6 +151,8 @@ class AsioHost final : public Host {
     std::list<Acceptor> acceptors;
     for (const auto& [listener, handler] : listeners_) {
       for (const Descriptor& socket : listener.sockets()) {
+        // Its connections inherit that.
+        if (!listener.address().is_unix()) probe_when_silent(socket, peer_timeout_);
         acceptors.emplace_back(io_, socket, listener.address(), handlers.*handler);
       }
     }
@@ -231,6 +251,7 @@ class AsioHost final : public Host {
   }
 
   const milliseconds shutdown_grace_;
+  const milliseconds peer_timeout_;
   milliseconds grace_{0};
   asio::io_context io_{1};
   // Holds a signal that comes before serve(), which then still removes the sockets.
@@ -253,7 +274,7 @@ Result<std::unique_ptr<Host>> Host::bind(const Config& config) {
   if (config.parent_fd && ::fcntl(*config.parent_fd, F_SETFD, FD_CLOEXEC) != 0) {
     return invalid("--parent-fd {} is not an open descriptor", *config.parent_fd);
   }
-  auto host = std::make_unique<AsioHost>(config.shutdown_grace);
+  auto host = std::make_unique<AsioHost>(config);
   OPCHAIN_RETURN_IF_FAILED(host->open(config));
   return std::unique_ptr<Host>(std::move(host));
 }

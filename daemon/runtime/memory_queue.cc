@@ -17,17 +17,23 @@ struct Prospects {
   // Transfers also need other workers, which may be short of memory themselves. Within one session
   // the order of issue rules out a cycle, so only there do they count.
   std::uint64_t transfer = kNever;
+  // Those of them that have begun.
+  std::uint64_t moving = kNever;
 
   void add(const Op& op) {
     const bool running = op.wait == Wait::kDevice || op.wait == Wait::kDisk;
     if (running) start = std::min(start, op.start);
     if (running || op.awake()) arrival = std::min(arrival, op.arrival);
-    if (op.wait == Wait::kPeer) transfer = std::min(transfer, op.arrival);
+    if (op.wait != Wait::kPeer) return;
+    transfer = std::min(transfer, op.arrival);
+    const bool awaits_source = op.type->is_transfer && op.outputs[0]->value.storage == nullptr;
+    if (!awaits_source) moving = std::min(moving, op.arrival);
   }
 };
 
 Prospects survey(const Session& session) {
-  Prospects prospects{.transfer = session.oldest_transfer().value_or(kNever)};
+  Prospects prospects{.transfer = session.oldest_transfer().value_or(kNever),
+                      .moving = session.oldest_hold()};
   for (const Chain& chain : session.chains()) {
     if (!chain.queue.empty()) prospects.add(chain.queue.front());
     for (const Op& op : chain.posted) prospects.add(op);
@@ -69,8 +75,11 @@ bool Reservation::await_ready() {
 void Reservation::await_suspend(std::coroutine_handle<> /*activity*/) {
   op_.wait = Wait::kMemory;
   op_.condition = this;
-  since_ = op_.session.worker().tick();
-  op_.session.worker().memory_queue().waiting_.emplace(op_.arrival, this);
+  Worker& worker = op_.session.worker();
+  since_ = worker.tick();
+  worker.memory_queue().waiting_.emplace(op_.arrival, this);
+  patience_.set(worker.loop(), worker.loop().now() + worker.limits().placeholder_timeout,
+                [&worker] { worker.memory_queue().review(); });
 }
 
 Result<Ref<Storage>> Reservation::await_resume() {
@@ -112,8 +121,10 @@ void MemoryQueue::refuse_one_without_hope() {
     const Account& account = reservation->account();
     const Prospects& own = by_session[&reservation->op_.session];
     const Prospects& work = account.within_quota(reservation->bytes_) ? anywhere : own;
-    if (work.arrival < arrival || work.start < reservation->since_ || own.transfer < arrival ||
-        follows_a_collective(reservation->op_)) {
+    if (work.arrival < arrival || work.start < reservation->since_ || own.moving < arrival)
+      continue;
+    if (reservation->patience_.pending() &&
+        (own.transfer < arrival || follows_a_collective(reservation->op_))) {
       continue;
     }
     reservation->refusal_ = account.shortage(reservation->bytes_);

@@ -26,6 +26,9 @@ class Reservation final : public Condition {
   void await_suspend(std::coroutine_handle<> activity);
   Result<Ref<Storage>> await_resume();
 
+  std::size_t bytes() const { return bytes_; }
+  std::uint32_t device() const { return device_; }
+
  private:
   friend MemoryQueue;
 
@@ -35,13 +38,17 @@ class Reservation final : public Condition {
   std::size_t bytes_;
   std::uint32_t device_;
   std::uint64_t since_ = 0;
+  // Pending while it hopes for transfers that have yet to begin.
+  Timer patience_;
   Ref<Storage> storage_;
   Status refusal_;
 };
 
 // Freed bytes are offered to the oldest op first, and one that fits may pass one that doesn't. An
 // op waits only for work that is older than itself, or was running when it began to wait. There is
-// only so much of that and none of it waits for the op, so every wait ends.
+// only so much of that and none of it waits for the op, so every wait ends. The exception is a
+// transfer that has yet to begin, whose input may come from a recv, and that from a send behind the
+// op. No one worker can tell, so the op waits only placeholder_timeout for such a transfer.
 class MemoryQueue {
  public:
   explicit MemoryQueue(Worker& worker) : worker_(worker) {}
@@ -50,6 +57,8 @@ class MemoryQueue {
   void review() {
     if (!waiting_.empty() && !review_posted_) post_review();
   }
+  // For an op that waits for Wait::kMemory.
+  const Reservation& reservation_of(const Op& op) const { return *waiting_.at(op.arrival); }
 
  private:
   friend Reservation;

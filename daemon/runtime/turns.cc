@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/graph/graph.h"
+#include "daemon/runtime/graph/function.h"
 #include "daemon/runtime/ops/placement.h"
 #include "daemon/runtime/worker.h"
 
@@ -17,6 +19,25 @@ Status begin_turn(Op& op, Turn& turn) {
   if (turn.sequence != 0) OPCHAIN_RETURN_IF_FAILED(object->group->begin_turn(turn.sequence));
   turn.group = object->group;
   return check_device(op, *object);
+}
+
+// Null if the op has no turn in that group.
+Group* group_of(const Op& op, const Part& part) {
+  const Turn* const turn = std::ranges::find(op.extras->turns, part.group, &Turn::group_id);
+  return turn == op.extras->turns.end() ? nullptr : turn->group.get();
+}
+
+void decline_send(const Op& op, const Part& part, const Status& why) {
+  Group* const group = group_of(op, part);
+  if (group == nullptr || static_cast<std::uint32_t>(part.root) >= group->ranks()) return;
+  group->decline({.call = {.kind = Collective::kSend, .root = part.root},
+                  .tag = part.tag,
+                  .scope = op.chain->scope},
+                 why);
+}
+
+bool is_send(const GraphNode& node) {
+  return node.kind == NodeKind::kCollective && find_collective(node.name) == Collective::kSend;
 }
 
 }  // namespace
@@ -40,22 +61,36 @@ void end_collectives(Op& op, const Status& status) {
   }
 }
 
+void forgo_sends(Op& op, const Graph& graph, std::size_t begun) {
+  const Status why = op.chain->stopped = blame(op, op.chain->stopped);
+  std::size_t sends = 0;
+  for (const GraphNode& node : graph.nodes) {
+    if (is_send(node) && ++sends > begun) decline_send(op, *node.attributes.part, why);
+    // Nobody can tell how many a branch or a loop would have made. If the call is the whole
+    // group's, its recvs are stopped too.
+    const auto give_up = [&](const GraphNode& inner) {
+      Group* const group = is_send(inner) ? group_of(op, *inner.attributes.part) : nullptr;
+      if (group != nullptr && !op.in_lockstep) group->abandon(why);
+    };
+    for (const auto& body : node.bodies) body->for_each_node(give_up);
+  }
+}
+
 void end_turns(Op& op, const Status& status) {
   end_collectives(op, status);
   if (status.ok()) return;
   const std::optional<Collective> kind = op.type->collective;
   const std::optional<Part>& part = op.attributes().part;
+  if (kind == Collective::kSend && !op.posted && part) decline_send(op, *part, status);
+  const bool never_ran = !kind && !op.extras->turns[0].running;
+  const Object* const callee = never_ran && !op.inputs.empty() ? op.inputs[0].get() : nullptr;
+  const bool knows_sends = op.stopped() && callee != nullptr && callee->function != nullptr;
+  if (knows_sends) forgo_sends(op, callee->function->graph(), 0);
   for (Turn& turn : op.extras->turns) {
     if (turn.group == nullptr) continue;
-    if (kind == Collective::kSend && !op.posted && part &&
-        static_cast<std::uint32_t>(part->root) < turn.group->ranks()) {
-      const Contribution send{
-          .call = {.kind = *kind, .root = part->root}, .tag = part->tag, .scope = op.chain->scope};
-      turn.group->decline(send, status);
-    }
-    if (!op.stopped()) {
-      if (!kind && !turn.running) turn.group->abandon(status);
-    } else if (op.chain->scope != 0 && kind.value_or(Collective::kRecv) == Collective::kRecv) {
+    if (never_ran && !knows_sends && !(op.stopped() && op.in_lockstep)) turn.group->abandon(status);
+    if (op.stopped() && op.chain->scope != 0 &&
+        kind.value_or(Collective::kRecv) == Collective::kRecv) {
       turn.group->forget_scope(op.chain->scope);
     }
   }
@@ -85,6 +120,16 @@ Result<Entry> enter(Op& op, const Part& part, Agreement call, std::uint32_t orig
 bool is_over(Op& op, Exchange& exchange) {
   if (op.stopped() && !exchange.outcome()) exchange.fail(blame(op, op.chain->stopped));
   return exchange.outcome().has_value();
+}
+
+void account_for(const Op& op, const Exchange& exchange) {
+  Worker& worker = op.session.worker();
+  if (exchange.outcome()->ok()) {
+    const Contribution& own = exchange.progress().own;
+    worker.counters().sent_bytes += total_bytes(own.inputs);
+    worker.counters().received_bytes += total_bytes(own.outputs);
+  }
+  if (Observer* const observer = worker.observer()) observer->has_exchanged(op, exchange);
 }
 
 }  // namespace opchain::daemon

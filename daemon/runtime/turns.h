@@ -4,6 +4,10 @@
 
 #include "daemon/runtime/op.h"
 
+namespace opchain {
+struct Graph;
+}
+
 namespace opchain::daemon {
 
 // On arrival: finds the groups of OpExtras::turns. A fault here is the op's defect.
@@ -13,6 +17,10 @@ void end_turns(Op& op, const Status& status);
 
 // Sooner, once it will have no more collectives. It may still send and receive.
 void end_collectives(Op& op, const Status& status);
+
+// For a call that has been stopped when it had begun so many of its graph's own sends: the recvs of
+// the others needn't be in its scope, and mustn't wait for ever.
+void forgo_sends(Op& op, const Graph& graph, std::size_t begun);
 
 // One of the op's collectives, as it is about to be started or declined.
 struct Entry {
@@ -25,6 +33,7 @@ Result<Entry> enter(Op& op, const Part& part, Agreement call, std::uint32_t orig
 // `co_await attend(op, exchange)` goes on when there is news, and until then says what it waits
 // for.
 inline auto attend(Op& op, const Exchange& exchange) {
+  op.extras->exchange = &exchange;
   const bool agreed = exchange.agreed();
   const bool offered = exchange.offer().has_value();
   return op.until(agreed ? Wait::kPeer : Wait::kRanks, [&op, &exchange, agreed, offered] {
@@ -35,6 +44,8 @@ inline auto attend(Op& op, const Exchange& exchange) {
 
 // Whether the exchange has an outcome, as it has at once if the op has been stopped.
 bool is_over(Op& op, Exchange& exchange);
+// Once for each, when it is over: counts its bytes, and tells any observer.
+void account_for(const Op& op, const Exchange& exchange);
 
 inline HeldBytes held_bytes(const TensorView& view, const Ref<Storage>& storage) {
   return {view.data, view.bytes(), storage};

@@ -15,6 +15,7 @@ Activity Collectives::begin(const PlanStep& step, const Status& placed) {
   Result<Entry> entry = enter(op_, *step.node->attributes.part, *step.agreement, step.node->origin);
   status_ = entry.status();
   if (!entry.ok()) return {};
+  sends_begun_ += step.agreement->kind == Collective::kSend && step.graph == &execution_.graph();
   Contribution& own = entry->contribution;
   for (const Slot* input : step.reads) {
     if (status_.ok()) status_ = input->error;
@@ -54,12 +55,14 @@ Exchange* Collectives::awaited() {
   while (!sends_.empty() && is_over(op_, *sends_.front())) {
     const Status& outcome = *sends_.front()->outcome();
     if (!outcome.ok() && !op_.stopped()) execution_.report(outcome);
+    account_for(op_, *sends_.front());
     sends_.pop_front();
   }
   return sends_.size() > most_sends_ ? sends_.front().get() : nullptr;
 }
 
 Activity Collectives::end() {
+  if (current_ != nullptr) account_for(op_, *current_);
   return mirror_.write_back(current_ == nullptr ? status_
                                                 : *std::exchange(current_, nullptr)->outcome());
 }
@@ -67,6 +70,9 @@ Activity Collectives::end() {
 void Collectives::finish() {
   most_sends_ = 0;
   if (op_.extras != nullptr && !op_.stopped()) end_collectives(op_, execution_.status());
+  if (op_.extras != nullptr && !op_.extras->turns.empty() && !execution_.ended()) {
+    forgo_sends(op_, execution_.graph(), sends_begun_);
+  }
   if (awaited() != nullptr) op_.chain->post_exchange(op_, 0);
 }
 

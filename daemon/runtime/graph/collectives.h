@@ -36,6 +36,8 @@ class Collectives {
   std::unique_ptr<Exchange> current_;
   Status status_;
   std::list<std::unique_ptr<Exchange>> sends_;
+  // Those outside branches and loops.
+  std::size_t sends_begun_ = 0;
   std::size_t most_sends_ = kMaxSends;
 };
 

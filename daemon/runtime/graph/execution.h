@@ -36,6 +36,7 @@ class Execution {
   const Status& derailment() const { return derailment_; }
   // A failure that spoils no value.
   void report(const Status& error);
+  const Graph& graph() const { return function_->graph(); }
   bool ended() const { return next_ == plan_->steps.size(); }
 
   const std::atomic<bool>& abandoned() const { return plan_->abandoned; }

@@ -1,0 +1,75 @@
+// Waits that nothing but the runtime itself can end.
+#include "tests/cluster/cluster_test.h"
+
+namespace {
+
+template <class T>
+ErrorCode failure_of(const oc::Future<T>& future) {
+  REQUIRE(future.wait_for(kPatience));
+  return error_of([&] { future.get(); }).code();
+}
+
+}  // namespace
+
+TEST_CASE("a batch that is too long for the worker ends its session, and isn't sent for ever",
+          "[cpu]") {
+  const TestCluster test(1);
+  const oc::Index endless(2 * kMiB, INT64_MAX);
+  const oc::Tensor x = test.devices[0].load("x.npy", {.index = endless});
+  CHECK(failure_of(x.fetch()) == ErrorCode::kLimitExceeded);
+  CHECK(test.workers[0]->usage().queued_ops == 0);
+}
+
+TEST_CASE("a cancelled function fails the recvs of the sends that it never reached", "[cpu]") {
+  const TestCluster test(2);
+  const oc::Group group(test.devices);
+  const oc::Rank sender = group[0];
+  const oc::Rank receiver = group[1];
+  const oc::Tensor x = oc::arange(3, sender.device());
+  const oc::TensorInfo expected{"", DType::kInt64, {3}};
+  const auto send_around_a_wait = oc::function([&](const oc::Tensor& first) {
+    sender.send(first, 1);
+    sender.send(sender.recv(1, 7, expected), 1);
+  });
+
+  const bool starts = GENERATE(true, false);
+  const oc::Scope scope;
+  scope.run([&] { send_around_a_wait(starts ? x : sender.recv(1, 8, expected)); });
+  if (starts) CHECK(ints(receiver.recv(0)) == iota(3));
+  scope.cancel();
+  if (!starts) CHECK(failure_of(receiver.recv(0).fetch()) == ErrorCode::kCancelled);
+  CHECK(failure_of(receiver.recv(0).fetch()) == ErrorCode::kCancelled);
+
+  // The next message has kept its place.
+  sender.send(x + 1, 1);
+  CHECK(ints(receiver.recv(0)) == Ints{1, 2, 3});
+}
+
+TEST_CASE("cancelling one rank's function with a send in a branch fails the group", "[cpu]") {
+  const TestCluster test(2);
+  const oc::Group group(test.devices);
+  const oc::Rank sender = group[0];
+  const auto send_if_asked = oc::function(
+      [&](const oc::Tensor& asked) { oc::cond(asked, [&] { sender.send(asked, 1); }, [] {}); });
+  const oc::Scope scope;
+  scope.run([&] { send_if_asked(sender.recv(1, 0, oc::TensorInfo{"", DType::kBool, {}})); });
+  scope.cancel();
+  CHECK(failure_of(group[1].recv(0).fetch()) == ErrorCode::kCancelled);
+}
+
+TEST_CASE("an op doesn't wait for ever for memory from a transfer that needs a later send",
+          "[cpu]") {
+  const TestCluster test(
+      2, {.flags = {"--memory-limit=16MiB"}, .yaml = "limits: {placeholder_timeout: 1s}"});
+  const oc::Device &a = test.devices[0], &b = test.devices[1];
+  const oc::Group group(test.devices);
+  const oc::Tensor message = oc::arange(3, a);
+  const oc::Tensor most = mebibytes(12, a);
+
+  const oc::Tensor returned = group[1].recv(0).to_device(a);
+  const oc::Tensor too_much = mebibytes(12, a);
+  group[0].send(message, 1);
+
+  CHECK(failure_of(too_much.fetch()) == ErrorCode::kOutOfMemory);
+  CHECK(ints(returned.to_device(b)) == iota(3));
+}
