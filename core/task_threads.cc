@@ -1,5 +1,7 @@
 #include "core/task_threads.h"
 
+#include <pthread.h>
+
 #include <condition_variable>
 #include <deque>
 #include <mutex>
@@ -18,6 +20,7 @@ struct TaskThreads::Shared {
   bool stopping = false;
 
   void work() {
+    ::pthread_setname_np(::pthread_self(), "task");
     std::unique_lock lock(mutex);
     while (true) {
       ++idle;
