@@ -1,8 +1,5 @@
 #include "daemon/metrics/metrics_port.h"
 
-#include <fcntl.h>
-#include <sys/socket.h>
-
 #include "daemon/metrics/exposition.h"
 #include "daemon/metrics/http.h"
 #include "daemon/server/data_plane.h"
@@ -14,35 +11,9 @@ namespace opchain::daemon {
 
 using wire::GoTo;
 
-// A connection's place in the list, and its deadline.
-class MetricsPort::Scrape {
- public:
-  // `socket` is a copy, as the reactor may close its own at any time.
-  Scrape(MetricsPort& port, Frontend& frontend, Descriptor socket)
-      : scrapes_(port.scrapes_), socket_(std::move(socket)) {
-    // Turning the newest away instead would let a few idle connections lock Prometheus out.
-    if (scrapes_.size() == Limits::kMaxScrapes) scrapes_.front()->cut();
-    scrapes_.push_back(this);
-    deadline_.set(frontend.loop, frontend.loop.now() + frontend.worker.limits().stranger_timeout,
-                  [this] { cut(); });
-  }
-  ~Scrape() { scrapes_.remove(this); }
-
- private:
-  void cut() {
-    ::shutdown(socket_.get(), SHUT_RDWR);
-    scrapes_.remove(this);
-  }
-
-  std::list<Scrape*>& scrapes_;
-  Descriptor socket_;
-  Timer deadline_;
-};
-
 wire::Detached MetricsPort::serve(Frontend& frontend, Descriptor socket) {
-  Descriptor copy(::fcntl(socket.get(), F_DUPFD_CLOEXEC, 0));
-  if (!copy || frontend.exiting) co_return;
-  Scrape scrape(*this, frontend, std::move(copy));
+  if (frontend.exiting) co_return;
+  Lobby::Seat seat(frontend.plane.metrics_lobby, socket);
   const std::string peer = remote_address(socket.get());
 
   ++frontend.plane.connections;

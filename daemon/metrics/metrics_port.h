@@ -2,7 +2,6 @@
 #pragma once
 
 #include <chrono>
-#include <list>
 #include <string>
 
 #include "core/status.h"
@@ -23,8 +22,6 @@ class MetricsPort {
   wire::Detached serve(Frontend& frontend, Descriptor socket);
 
  private:
-  class Scrape;
-
   // These two begin and end on the reactor.
   wire::Async<Status> converse(Frontend& frontend, Descriptor socket, const std::string& peer);
   wire::Async<std::string> answer(Frontend& frontend, const HttpRequest& request,
@@ -33,8 +30,6 @@ class MetricsPort {
   Figures read_figures(Frontend& frontend) const;
 
   const std::chrono::system_clock::time_point started_ = std::chrono::system_clock::now();
-  // Those that haven't been cut, oldest first.
-  std::list<Scrape*> scrapes_;
 };
 
 }  // namespace opchain::daemon

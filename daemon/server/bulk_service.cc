@@ -1,5 +1,4 @@
 // A bulk connection's requests. Each is checked on the loop, and its bytes move on the reactor.
-#include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -24,33 +23,6 @@ constexpr std::chrono::seconds kIdlePatience{60};
 constexpr int kPulsesPerPatience = 4;
 // Of a session's quota: what its client may keep mapped.
 constexpr std::size_t kLentFraction = 4;
-
-// A connection until its first request has come, which either has a good ticket or ends it. It is
-// cut when that takes too long, or when it is the oldest of too many: turning the newest away would
-// let a few idle ones lock everyone out. Unlike Connections, this counts Unix sockets and tunnels.
-class Stranger {
- public:
-  Stranger(Frontend& frontend, const Descriptor& socket)
-      : all_(frontend.plane.strangers), socket_(::fcntl(socket.get(), F_DUPFD_CLOEXEC, 0)) {
-    if (!socket_) cut(socket);
-    if (all_.size() == Limits::kMaxStrangers) {
-      cut(*all_.front());
-      all_.pop_front();
-    }
-    all_.push_back(&socket_);
-    timer_.set(frontend.loop, frontend.loop.now() + frontend.worker.limits().stranger_timeout,
-               [this] { cut(socket_); });
-  }
-  ~Stranger() { all_.remove(&socket_); }
-
- private:
-  static void cut(const Descriptor& socket) { ::shutdown(socket.get(), SHUT_RDWR); }
-
-  std::list<const Descriptor*>& all_;
-  // A copy, as the pipe may close its own on another thread.
-  const Descriptor socket_;
-  Timer timer_;
-};
 
 // Its coroutines begin and end on the loop, and return whether the pipe can take another request.
 class BulkConnection {
@@ -283,7 +255,8 @@ wire::Detached serve_bulk(Frontend& frontend, Descriptor socket, Channel channel
   DataPlane& plane = frontend.plane;
   if (frontend.exiting) co_return;
   ++plane.connections;
-  std::optional<Stranger> stranger(std::in_place, frontend, socket);
+  // Until its first request, which either has a good ticket or ends it.
+  std::optional<Lobby::Seat> seat(std::in_place, plane.bulk_lobby, socket);
   const Duration patience = frontend.worker.limits().stranger_timeout;
   co_await plane.reactor.ready(socket.get(), POLLIN, patience);
   Result<std::unique_ptr<wire::Pipe>> pipe = accept(std::move(socket), channel, plane.tls.get());
@@ -297,7 +270,7 @@ wire::Detached serve_bulk(Frontend& frontend, Descriptor socket, Channel channel
   } else if (pipe.status().code() == ErrorCode::kInvalidArgument) {
     static_cast<void>(frontend.gate.deny(caller, pipe.status().message()));
   }
-  stranger.reset();
+  seat.reset();
   while (open) {
     open = co_await connection->answer();
     if (open) open = co_await connection->receive(kIdlePatience);

@@ -4,10 +4,11 @@
 #include <absl/container/flat_hash_map.h>
 #include <sys/types.h>
 
+#include <atomic>
 #include <list>
+#include <mutex>
 #include <string>
 
-#include "core/limits.h"
 #include "core/loop.h"
 
 namespace opchain::daemon {
@@ -19,15 +20,18 @@ std::string remote_address(std::string_view grpc_peer);
 
 // A TCP connection is a stranger until it has shown a token or a ticket. It is cut when it has been
 // one for too long, when it is the oldest of too many, and when it has cost the most of too much.
-// This belongs to the loop's thread.
+//
+// The loop's thread makes the calls. The watching is done on another, because gRPC doesn't return
+// to the loop for as long as a socket has more to read. That thread must end first.
 class Connections {
  public:
-  Connections(Loop& loop, const Limits& limits) : loop_(loop), limits_(limits) {}
+  Connections(Loop& loop, Loop& watcher, Duration patience)
+      : loop_(loop), watcher_(watcher), patience_(patience) {}
 
   // gRPC may close the socket at any time.
   void add(int socket);
   void welcome(std::string_view address);
-  bool has_strangers() const { return !strangers_.empty(); }
+  bool has_strangers() const { return watching_; }
   void charge_for_call(std::string_view address);
   // gRPC would wait for ever on a client that has stopped reading.
   void sever_all() const;
@@ -35,8 +39,7 @@ class Connections {
  private:
   struct Socket {
     bool is_open() const;
-    void sever() const;
-    std::uint64_t received_bytes() const;
+    void reset() const;
 
     int descriptor;
     ino_t inode;
@@ -48,16 +51,22 @@ class Connections {
     std::uint64_t calls = 0;
   };
 
-  void watch_strangers();
-  void sweep();
+  void watch();
+  // With the mutex held.
+  void sweep(bool held_up);
 
   Loop& loop_;
-  const Limits& limits_;
+  Loop& watcher_;
+  const Duration patience_;
   // What was last accepted under each descriptor.
   absl::flat_hash_map<int, Socket> sockets_;
+
+  std::mutex mutex_;
   // Oldest first.
   std::list<Stranger> strangers_;
-  Timer timer_;
+  std::atomic<bool> watching_ = false;
+  // How many sweeps ago the loop was asked for a sign of life that it hasn't given.
+  std::atomic<int> silent_sweeps_ = 0;
 };
 
 }  // namespace opchain::daemon

@@ -1,10 +1,9 @@
 // All that moves tensors beside the gRPC services. It is made and destroyed on the loop.
 #pragma once
 
-#include <list>
-
 #include "daemon/collective/fabric.h"
 #include "daemon/config/config.h"
+#include "daemon/server/lobby.h"
 #include "daemon/transfer/bulk_peers.h"
 #include "daemon/transfer/grpc_peers.h"
 #include "daemon/transfer/tunnel.h"
@@ -27,7 +26,9 @@ struct DataPlane {
                 config.limits.peer_timeout,
                 {config.trusted_network, config.listen, config.advertise},
                 std::bind_front(&Tunnels::open, &tunnels),
-                tls}) {}
+                tls}),
+        bulk_lobby(loop, Limits::kMaxStrangers, config.limits.stranger_timeout),
+        metrics_lobby(loop, Limits::kMaxScrapes, config.limits.stranger_timeout) {}
 
   // Ends every wait for another process. It may be called again.
   void hang_up() {
@@ -48,10 +49,10 @@ struct DataPlane {
   Tunnels tunnels;
   Fabric fabric;
 
-  // Bulk connections that are being served, and the sockets of those that have shown no ticket yet,
-  // oldest first.
+  // Those to the bulk and metrics ports that are being served.
   std::size_t connections = 0;
-  std::list<const Descriptor*> strangers;
+  Lobby bulk_lobby;
+  Lobby metrics_lobby;
 };
 
 }  // namespace opchain::daemon

@@ -73,7 +73,7 @@ class GrpcServer final : public Server {
     on_loop([&] {
       plane_.emplace(*loop_, *reactor_, config_, options.devices, tls_);
       worker_.emplace(*loop_, plane_->peers, plane_->fabric, std::move(options));
-      connections_.emplace(*loop_, config_.limits);
+      connections_.emplace(*loop_, *reactor_, config_.limits.stranger_timeout);
       frontend_ =
           std::unique_ptr<Frontend>(new Frontend{config_, *loop_, call_queue, *worker_, *plane_,
                                                  loop_->now(), Gate(*worker_, *connections_)});

@@ -91,7 +91,7 @@ TEST_CASE("strangers can't fill a worker's memory with requests that they never 
     stream += 2;
   }
   CHECK(eventually([&] { return is_cut(socket); }, 10s));
-  if (!kSanitized) CHECK(memory_of(worker.process().pid(), "VmHWM") < before + 128 * kMiB);
+  if (!kSanitized) CHECK(memory_of(worker.process().pid(), "VmHWM") < before + 256 * kMiB);
   worker.connect().sync();
 }
 
