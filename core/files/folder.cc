@@ -37,6 +37,11 @@ struct Attempt {
       return fail(ErrorCode::kPermissionDenied,
                   "the path leaves data_dir, or passes through an absolute symbolic link");
     }
+    if (error == ENOSYS) {
+      return fail(ErrorCode::kPermissionDenied,
+                  "the system denies this worker openat2, so a path can't have .. or pass through "
+                  "a symbolic link");
+    }
     return fail(error == ENOENT || error == ENOTDIR ? ErrorCode::kNotFound : ErrorCode::kIo,
                 std::generic_category().message(error));
   }
@@ -128,15 +133,37 @@ class AnyFolder final : public ResolvingFolder {
   }
 };
 
-int open_resolving(int folder, const fs::path& path, int flags, std::uint64_t rules) {
+int open_beneath(int folder, const fs::path& path, int flags) {
   open_how how{};
   how.flags = static_cast<std::uint64_t>(flags | O_CLOEXEC);
-  how.resolve = rules;
+  how.resolve = RESOLVE_BENEATH | RESOLVE_NO_MAGICLINKS;
   for (int attempts = 1;; ++attempts) {
     const auto fd = ::syscall(SYS_openat2, folder, path.c_str(), &how, sizeof how);
     // A rename anywhere on the machine makes the kernel give up on a path with "..".
     if (fd >= 0 || errno != EAGAIN || attempts == kMaxResolveAttempts) return static_cast<int>(fd);
   }
+}
+
+// For where there is no openat2: before Linux 5.6, and under systemd's DynamicUser=. Each step
+// opens an entry of the folder before it and follows no link, so the walk can only go down.
+int open_stepwise(int root, const fs::path& path, int flags) {
+  const auto refuse = [](int error) {
+    errno = error;
+    return -1;
+  };
+  if (path.is_absolute()) return refuse(EXDEV);
+  Descriptor reached;
+  for (auto part = path.begin(); part != path.end();) {
+    const int folder = reached ? reached.get() : root;
+    const fs::path name = part->empty() ? "." : *part;
+    struct stat info{};
+    if (::fstatat(folder, name.c_str(), &info, AT_SYMLINK_NOFOLLOW) != 0) return -1;
+    if (name == ".." || S_ISLNK(info.st_mode)) return refuse(ENOSYS);
+    const int how = ++part == path.end() ? flags : O_PATH | O_DIRECTORY;
+    reached = Descriptor(::openat(folder, name.c_str(), how | O_NOFOLLOW | O_CLOEXEC));
+    if (!reached) return -1;
+  }
+  return reached.release();
 }
 
 // The kernel enforces the boundary as it walks the path, so no race can get past it.
@@ -160,7 +187,8 @@ class ConfinedFolder final : public ResolvingFolder {
   }
 
   int resolve(const fs::path& path, int flags) const override {
-    return open_resolving(root_.get(), path, flags, RESOLVE_BENEATH | RESOLVE_NO_MAGICLINKS);
+    const int fd = open_beneath(root_.get(), path, flags);
+    return fd < 0 && errno == ENOSYS ? open_stepwise(root_.get(), path, flags) : fd;
   }
 
   Descriptor root_;
@@ -176,12 +204,8 @@ Result<std::unique_ptr<Folder>> Folder::confined(const fs::path& root) {
   std::error_code error;
   const fs::path canonical = fs::canonical(root, error);
   if (error) return attempt.fail_with(error.value());
-  // Through openat2, so that a kernel without it is found out now and not at the first load.
-  Descriptor folder(open_resolving(AT_FDCWD, canonical, O_PATH | O_DIRECTORY, 0));
-  if (!folder) {
-    return errno == ENOSYS ? attempt.fail(ErrorCode::kIo, "confining paths needs Linux 5.6")
-                           : attempt.fail_with(errno);
-  }
+  Descriptor folder(::open(canonical.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+  if (!folder) return attempt.fail_with(errno);
   std::vector<fs::path> spellings = {canonical};
   if (root.is_absolute()) spellings.push_back(root);
   return {std::make_unique<ConfinedFolder>(std::move(folder), std::move(spellings))};

@@ -1,9 +1,14 @@
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
+#include <thread>
 
 #include "tests/unit/files/samples.h"
 
@@ -48,6 +53,21 @@ bool holds_in_child(Body body) {
   return status == 0;
 }
 
+// Runs `body` on a thread to which the kernel denies openat2, as systemd has it do.
+template <class Body>
+void without_openat2(Body body) {
+  std::jthread([&] {
+    sock_filter steps[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                           BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_openat2, 0, 1),
+                           BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
+                           BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+    const sock_fprog filter{std::size(steps), steps};
+    ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    ::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter);
+    body();
+  }).join();
+}
+
 TEST_CASE_METHOD(Tree, "A path that leaves the root is refused", "[D3]") {
   fs::create_symlink("../outside.npy", root / "relative.npy");
   fs::create_symlink(scratch / "outside.npy", root / "absolute.npy");
@@ -55,13 +75,17 @@ TEST_CASE_METHOD(Tree, "A path that leaves the root is refused", "[D3]") {
   fs::create_directory_symlink("..", root / "up");
   fs::create_directory(scratch / "data2");
 
-  for (const std::string& path :
-       {"../outside.npy"s, "sub/../../outside.npy"s, "relative.npy"s, "absolute.npy"s,
-        "dangling.npy"s, "up/outside.npy"s, "../data/inside.npy"s, scratch / "outside.npy",
-        scratch / "data/../outside.npy", scratch / "data2/x.npy"}) {
-    check_failure(folder->open(path).status(), ErrorCode::kPermissionDenied, path);
-    check_failure(save_text(*folder, path, "new"), ErrorCode::kPermissionDenied, path);
-  }
+  const auto check_refusals = [&] {
+    for (const std::string& path :
+         {"../outside.npy"s, "sub/../../outside.npy"s, "relative.npy"s, "absolute.npy"s,
+          "dangling.npy"s, "up/outside.npy"s, "../data/inside.npy"s, scratch / "outside.npy",
+          scratch / "data/../outside.npy", scratch / "data2/x.npy"}) {
+      check_failure(folder->open(path).status(), ErrorCode::kPermissionDenied, path);
+      check_failure(save_text(*folder, path, "new"), ErrorCode::kPermissionDenied, path);
+    }
+  };
+  check_refusals();
+  without_openat2(check_refusals);
   CHECK(load_text(*anywhere, scratch / "outside.npy") == "outside");
   CHECK(entries(scratch.path()) == Names{"data", "data2", "outside.npy"});
 }
@@ -78,6 +102,20 @@ TEST_CASE_METHOD(Tree, "A path that stays below the root is accepted in any spel
     CHECK(load_text(*folder, "inside.npy") == path);
   }
   CHECK(fs::is_symlink(root / "sub/link.npy"));
+}
+
+TEST_CASE_METHOD(Tree, "Without openat2, paths that only go down are accepted") {
+  without_openat2([&] {
+    const auto plain = Folder::confined(root).value_or_throw();
+    for (const std::string& path :
+         {"inside.npy"s, "./sub//new.npy"s, scratch / "data/sub/new.npy"}) {
+      CHECK(save_text(*plain, path, path).ok());
+      CHECK(load_text(*plain, path) == path);
+    }
+    check_failure(plain->open("sub/none.npy").status(), ErrorCode::kNotFound, "none.npy");
+    check_failure(plain->open("sub/../inside.npy").status(), ErrorCode::kPermissionDenied,
+                  "openat2");
+  });
 }
 
 TEST_CASE_METHOD(Tree, "What is missing is not found") {
