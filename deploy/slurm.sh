@@ -17,7 +17,7 @@ port=$((20000 + SLURM_JOB_ID % 5000 * 2))
 secrets=$(mktemp -d "$PWD/.opchain-$SLURM_JOB_ID-XXXXXX")
 step=
 finish() {
-  # Slurm would kill the workers without their shutdown_grace.
+  # Slurm would kill the workers without their shutdown_grace. It logs this as a cancellation.
   if [[ -n $step ]]; then
     scancel --quiet --signal=TERM "$SLURM_JOB_ID.0" || true
     wait "$step" || true
@@ -28,8 +28,10 @@ trap finish EXIT
 opchainctl credentials create "$secrets/job" --node worker --admin owner >/dev/null
 
 # Older versions of srun don't take --cpus-per-task from the job.
+# shellcheck disable=SC2016 # Each node expands its own name.
 srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --label \
-  opchaind --listen "0.0.0.0:$port" --credentials "$secrets/job/nodes/worker" --mutual-tls &
+  sh -c 'exec opchaind --name "$SLURMD_NODENAME" "$@"' - \
+  --listen "0.0.0.0:$port" --credentials "$secrets/job/nodes/worker" --mutual-tls &
 step=$!
 
 OPCHAIN_WORKERS=$(scontrol show hostnames | sed "s/.*/worker@&:$port/" | paste -sd,)

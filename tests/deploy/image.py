@@ -20,8 +20,8 @@ from pathlib import Path
 from string import Template
 
 REPOSITORY = Path(__file__).resolve().parents[2]
-# What the caller may set for the build, and which changes only how fast it is.
-PASSED_ON = ("CMAKE_BUILD_PARALLEL_LEVEL", "CMAKE_COMPILE_WARNING_AS_ERROR")
+# With these and CCACHE_DIR, the build finds what the caller has compiled already.
+PASSED_ON = ("CMAKE_BUILD_PARALLEL_LEVEL", "CMAKE_COMPILE_WARNING_AS_ERROR", "LANG")
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 

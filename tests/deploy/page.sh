@@ -1,5 +1,5 @@
-# shellcheck shell=bash
-# For the scripts that hosts.sh runs.
+#!/usr/bin/env bash
+# Sourced by the scripts that hosts.sh runs.
 
 # Prints the commands under a heading of docs/deployment.md, and fails if there are none.
 commands() {

@@ -27,9 +27,10 @@ ssh $node grep -E '^Seccomp:.2' "/proc/$(show MainPID)/status"
 echo "== In its sandbox it resolves names, shares memory, compiles kernels and keeps them"
 ssh $node 'openssl rand -hex 16 | install -m 640 -g opchain /dev/stdin /etc/opchain/token
   echo "{listen: [localhost, unix:/run/opchain/worker.sock], token_file: token}" >/etc/opchain/opchaind.yaml
-  systemctl restart opchaind
-  OPCHAIN_TOKEN_FILE=/etc/opchain/token /usr/lib/opchain/examples/train --workers localhost --epochs 1'
-ssh $node grep -m1 memfd: "/proc/$(show MainPID)/maps"
+  systemctl restart opchaind'
+ssh $node OPCHAIN_TOKEN_FILE=/etc/opchain/token /usr/lib/opchain/examples/train --workers localhost --epochs 2 &
+eventually ssh $node grep -m1 memfd: "/proc/$(show MainPID)/maps"
+wait $!
 ssh $node grep -m1 @opchain- /proc/net/unix
 test -n "$(ssh $node find /var/cache/opchain -type f)"
 

@@ -19,8 +19,10 @@ SlurmdParameters=config_overrides
 NodeName=node[1-3] CPUs=16 RealMemory=70000
 PartitionName=all Nodes=ALL Default=YES
 EOF
+# Nothing above uses it, but the choice that slurmd would make needs D-Bus and a pure version 2.
+echo CgroupPlugin=cgroup/v1 >/home/cgroup.conf
 for node in node1 node2 node3; do
-  ssh $node 'cp /home/slurm.conf /etc/slurm && systemctl restart munge slurmd'
+  ssh $node 'cp /home/*.conf /etc/slurm && systemctl restart munge slurmd'
 done
 ssh node1 systemctl restart slurmctld
 
