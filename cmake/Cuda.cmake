@@ -8,6 +8,11 @@ if(NOT OPCHAIN_CUDA)
   return()
 endif()
 
+# Debian 12's FindCUDAToolkit fails without this target, whose library CUDA 13 no longer has.
+if(CMAKE_VERSION VERSION_LESS 3.26 AND NOT TARGET CUDA::nvToolsExt)
+  add_library(CUDA::nvToolsExt INTERFACE IMPORTED)
+endif()
+
 if(OPCHAIN_CUDA STREQUAL "AUTO")
   find_package(CUDAToolkit 13 QUIET)
 else()

@@ -55,7 +55,7 @@ run_node() {
     mount --rbind /dev "$scratch/$1/dev"
     # A shell, so that orphans are reaped.
     exec unshare --net --uts --pid --fork --mount-proc --root "$scratch/$1" \
-      bash -c 'sleep infinity; exit'
+      bash -c 'touch /run/node-started; sleep infinity; exit'
   fi
   mkdir "$cgroup/$1"
   echo 0 >"$cgroup/$1/cgroup.procs"
@@ -63,9 +63,11 @@ run_node() {
     --register=no --keep-unit --link-journal=no --resolv-conf=off --timezone=off
 }
 
+# Sets pid to the node's first process. Its parent has other children on the way there.
 has_started() {
-  pid=$(pgrep --parent "$1" -x 'bash|systemd') || return
-  [[ $base == / || -S /proc/$pid/root/run/systemd/private ]]
+  local sign=run/systemd/private
+  [[ $base != / ]] || sign=run/node-started
+  pid=$(pgrep --parent "$1" -x 'bash|systemd') && [[ -e /proc/$pid/root/$sign ]]
 }
 
 if [[ $base != / ]]; then
