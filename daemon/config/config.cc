@@ -49,7 +49,7 @@ std::variant<Config, int> configure(int argc, const char* const* argv) {
 Result<Config> reconfigure(int argc, const char* const* argv, const Config& running) {
   const Result<CommandLine> line = parse_command_line(argc, argv);
   if (!line.ok()) return line.status();
-  Result<LoadedConfig> loaded = load_config(*line);
+  Result<LoadedConfig> loaded = reload_config(*line);
   if (!loaded.ok()) return loaded.status();
   if (loaded->config.tls.has_value() != running.tls.has_value()) {
     return invalid("turning TLS on or off takes a restart");

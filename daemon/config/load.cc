@@ -113,8 +113,7 @@ Status read_credentials(LoadedConfig& loaded) {
 }
 
 // What depends on the machine is checked only for the values in force.
-Status check_against_machine(LoadedConfig& loaded) {
-  OPCHAIN_RETURN_IF_FAILED(read_credentials(loaded));
+Status check_against_machine(const LoadedConfig& loaded) {
   const Config& config = loaded.config;
   if (std::error_code error;
       !config.data_dir.empty() && !std::filesystem::is_directory(config.data_dir, error)) {
@@ -135,7 +134,7 @@ Status check_against_machine(LoadedConfig& loaded) {
 
 }  // namespace
 
-Result<LoadedConfig> load_config(const CommandLine& line) {
+Result<LoadedConfig> reload_config(const CommandLine& line) {
   LoadedConfig loaded;
   const bool by_flag = !line.config_file.empty();
   const std::string file =
@@ -153,7 +152,13 @@ Result<LoadedConfig> load_config(const CommandLine& line) {
   loaded.config.warnings = warn_of_misspelt_variables();
 
   fill_in_defaults(loaded);
-  OPCHAIN_RETURN_IF_FAILED(check_against_machine(loaded));
+  OPCHAIN_RETURN_IF_FAILED(read_credentials(loaded));
+  return loaded;
+}
+
+Result<LoadedConfig> load_config(const CommandLine& line) {
+  Result<LoadedConfig> loaded = reload_config(line);
+  if (loaded.ok()) OPCHAIN_RETURN_IF_FAILED(check_against_machine(*loaded));
   return loaded;
 }
 

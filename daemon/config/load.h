@@ -18,6 +18,8 @@ struct LoadedConfig {
 // Reads the environment, the configuration file and the credentials. A malformed value is an error
 // even where a stronger source overrides it.
 Result<LoadedConfig> load_config(const CommandLine& line);
+// The same for a worker that has bound its listeners already, and so may be left with no token.
+Result<LoadedConfig> reload_config(const CommandLine& line);
 
 // The settings in force as YAML, with their origins as comments. It never shows a secret.
 std::string describe(const LoadedConfig& loaded);

@@ -14,7 +14,9 @@
 namespace opchain::daemon {
 namespace {
 
-// A misplaced secret could be anywhere in the file, so no error repeats what it couldn't place.
+// A misplaced secret could be anywhere in the file, so no error repeats what might be one.
+std::string shown(const std::string& name) { return check_token(name).ok() ? "an entry" : name; }
+
 class Reader {
  public:
   explicit Reader(const YamlDocument& document) : document_(document) {}
@@ -38,15 +40,17 @@ class Reader {
     OPCHAIN_RETURN_IF_FAILED(document_.for_each(
         fields, [this](const std::string& key, const YAML::Node& value, const std::string& line) {
           const Status fault = read_field(key, value);
-          return fault.ok() ? fault : invalid("{}: {}: {}", line, entry_.name, fault.message());
+          return fault.ok() ? fault
+                            : invalid("{}: {}: {}", line, shown(entry_.name), fault.message());
         }));
-    if (secrets_.empty()) return invalid("{}: {}: it has no token", place, name);
+    if (secrets_.empty()) return invalid("{}: {}: it has no token", place, shown(name));
     for (std::string& secret : secrets_) {
       if (tokens_.size() == Limits::kMaxTokens) {
         return invalid("{}: a worker takes at most {} tokens", place, Limits::kMaxTokens);
       }
       if (const auto [holder, fresh] = holders_.emplace(secret, name); !fresh) {
-        return invalid("{}: {}: its token is already that of {}", place, name, holder->second);
+        return invalid("{}: {}: its token is already that of {}", place, shown(name),
+                       shown(holder->second));
       }
       entry_.secret = std::move(secret);
       tokens_.push_back(entry_);

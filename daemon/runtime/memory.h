@@ -56,6 +56,7 @@ class Account : public Counted<Account>, public boost::intrusive::list_base_hook
   Bound bound(std::size_t bytes) const;
   Status shortage(std::size_t bytes) const;
   std::size_t quota_bytes() const { return quota_bytes_; }
+  const Allowance& allowance() const { return *allowance_; }
 
   // Where a process that may see this session's memory finds `bytes`, which lie in `storage`.
   // Nothing if they must be copied for it, as another session's always must. The heap learns from

@@ -109,18 +109,25 @@ void MemoryQueue::serve(std::uint64_t arrival) {
 // Only one, since its failure releases its inputs, and that may be enough for the others.
 void MemoryQueue::refuse_one_without_hope() {
   absl::flat_hash_map<const Session*, Prospects> by_session;
+  absl::flat_hash_map<std::string_view, Prospects> by_token;
   Prospects anywhere;
   for (const auto& [number, session] : worker_.sessions()) {
     const Prospects& own = by_session[session.get()] = survey(*session);
-    anywhere.arrival = std::min(anywhere.arrival, own.arrival);
-    anywhere.start = std::min(anywhere.start, own.start);
+    for (Prospects* const wider : {&anywhere, &by_token[session->options().caller.name]}) {
+      wider->arrival = std::min(wider->arrival, own.arrival);
+      wider->start = std::min(wider->start, own.start);
+    }
   }
 
   for (const auto& [arrival, reservation] : waiting_) {
     if (reservation->met()) continue;
     const Account& account = reservation->account();
     const Prospects& own = by_session[&reservation->op_.session];
-    const Prospects& work = account.within_quota(reservation->bytes_) ? anywhere : own;
+    // Only the work that counts against the narrowest bound in its way can help.
+    const Prospects& work = !account.within_quota(reservation->bytes_) ? own
+                            : !account.allowance().admits(reservation->bytes_)
+                                ? by_token[account.allowance().owner]
+                                : anywhere;
     if (work.arrival < arrival || work.start < reservation->since_ || own.moving < arrival)
       continue;
     if (reservation->patience_.pending() &&

@@ -111,6 +111,13 @@ Status Worker::publish(const std::string& name, HeldTensor value, const SessionO
   if (name.empty() || name.size() > Limits::kMaxNameBytes) {
     return invalid("a name has 1 to {} bytes, not {}", Limits::kMaxNameBytes, name.size());
   }
+  // It would stay in the other's quota, where that token could do nothing about it.
+  if (value.storage != nullptr &&
+      !publisher.caller.manages(value.storage->account().allowance().owner)) {
+    return failure(ErrorCode::kPermissionDenied,
+                   "the tensor's memory belongs to the token {}; publish a copy, such as `x * 1`",
+                   quote(value.storage->account().allowance().owner));
+  }
   std::string owner = publisher.caller.name;
   if (const auto old = catalog_.find(name); old != catalog_.end()) {
     OPCHAIN_RETURN_IF_FAILED(check_owner(name, old->second, publisher.caller));

@@ -270,6 +270,8 @@ wire::Detached serve_bulk(Frontend& frontend, Descriptor socket, Channel channel
   } else if (pipe.status().code() == ErrorCode::kInvalidArgument) {
     static_cast<void>(frontend.gate.deny(caller, pipe.status().message()));
   }
+  // Its ticket stays unspent, for the caller's next try.
+  if (seat->was_cut()) open = false;
   seat.reset();
   while (open) {
     open = co_await connection->answer();

@@ -92,17 +92,29 @@ void Connections::add(int socket) {
   const std::lock_guard lock(mutex_);
   // Turning the newest away instead would let a few idle connections lock everyone out.
   if (strangers_.size() == Limits::kMaxStrangers) {
-    strangers_.front().socket.reset();
-    strangers_.pop_front();
+    cut(strangers_.begin(), "the oldest of too many connections without a token");
   }
-  strangers_.push_back({added, std::move(address), loop_.now() + patience_});
+  strangers_.push_back({added, std::move(address), loop_.now() + patience_, bytes_read(socket)});
   if (!watching_.exchange(true)) watcher_.post([this] { watch(); });
 }
 
-void Connections::welcome(std::string_view address) {
+void Connections::welcome(std::string_view address, const std::string& pass) {
   if (!has_strangers()) return;
   const std::lock_guard lock(mutex_);
-  std::erase_if(strangers_, [&](const Stranger& one) { return one.address == address; });
+  std::erase_if(strangers_, [&](const Stranger& one) {
+    if (one.address != address) return false;
+    if (one.socket.is_open()) sockets_.at(one.socket.descriptor).pass = pass;
+    return true;
+  });
+}
+
+void Connections::review(const std::function<bool(const std::string&)>& stands) {
+  std::vector<int> fallen;
+  for (const auto& [descriptor, socket] : sockets_) {
+    if (!socket.pass.empty() && !stands(socket.pass) && socket.is_open())
+      fallen.push_back(descriptor);
+  }
+  for (const int descriptor : fallen) add(descriptor);
 }
 
 void Connections::charge_for_call(std::string_view address) {
@@ -129,6 +141,14 @@ void Connections::watch() {
   if (watching_) watcher_.call_at(watcher_.now() + kSweep, [this] { watch(); });
 }
 
+void Connections::cut(std::list<Stranger>::iterator stranger, std::string_view what) {
+  if (stranger->socket.is_open()) {
+    loop_.post([this, address = stranger->address, what] { on_cut_(address, what); });
+  }
+  stranger->socket.reset();
+  strangers_.erase(stranger);
+}
+
 void Connections::sweep(bool held_up) {
   const Time now = loop_.now();
   std::vector<std::pair<std::uint64_t, std::list<Stranger>::iterator>> costs;
@@ -138,7 +158,9 @@ void Connections::sweep(bool held_up) {
       stranger->socket.reset();
       stranger = strangers_.erase(stranger);
     } else {
-      const std::uint64_t bytes = bytes_read(stranger->socket.descriptor);
+      const std::uint64_t bytes =
+          std::max(bytes_read(stranger->socket.descriptor), stranger->earlier_bytes) -
+          stranger->earlier_bytes;
       std::uint64_t calls = stranger->calls;
       if (held_up && bytes > kHandshakeBytes)
         calls += (bytes - kHandshakeBytes) / kBytesPerUnseenCall;
@@ -148,8 +170,7 @@ void Connections::sweep(bool held_up) {
   std::ranges::sort(costs, {}, [](const auto& entry) { return entry.first; });
   for (; total > Limits::kMaxStrangerBytes; costs.pop_back()) {
     const auto [cost, stranger] = costs.back();
-    stranger->socket.reset();
-    strangers_.erase(stranger);
+    cut(stranger, "a connection that sent too much without a token");
     total -= cost;
   }
 }

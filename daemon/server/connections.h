@@ -25,12 +25,18 @@ std::string remote_address(std::string_view grpc_peer);
 // to the loop for as long as a socket has more to read. That thread must end first.
 class Connections {
  public:
-  Connections(Loop& loop, Loop& watcher, Duration patience)
-      : loop_(loop), watcher_(watcher), patience_(patience) {}
+  // On the loop, for one that was cut before its time.
+  using OnCut = std::function<void(const std::string& address, std::string_view what)>;
+
+  Connections(Loop& loop, Loop& watcher, Duration patience, OnCut on_cut)
+      : loop_(loop), watcher_(watcher), patience_(patience), on_cut_(std::move(on_cut)) {}
 
   // gRPC may close the socket at any time.
   void add(int socket);
-  void welcome(std::string_view address);
+  // `pass` stands for the token that it has shown, and is empty for a ticket.
+  void welcome(std::string_view address, const std::string& pass = {});
+  // Makes strangers again of those whose pass doesn't stand any more.
+  void review(const std::function<bool(const std::string& pass)>& stands);
   bool has_strangers() const { return watching_; }
   void charge_for_call(std::string_view address);
   // gRPC would wait for ever on a client that has stopped reading.
@@ -43,21 +49,25 @@ class Connections {
 
     int descriptor;
     ino_t inode;
+    std::string pass = {};
   };
   struct Stranger {
     Socket socket;
     std::string address;
     Time deadline;
+    std::uint64_t earlier_bytes;
     std::uint64_t calls = 0;
   };
 
   void watch();
-  // With the mutex held.
+  // These two need the mutex.
+  void cut(std::list<Stranger>::iterator stranger, std::string_view what);
   void sweep(bool held_up);
 
   Loop& loop_;
   Loop& watcher_;
   const Duration patience_;
+  const OnCut on_cut_;
   // What was last accepted under each descriptor.
   absl::flat_hash_map<int, Socket> sockets_;
 

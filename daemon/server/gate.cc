@@ -32,6 +32,7 @@ void Gate::set_tokens(std::span<const Token> tokens) {
     quotas.emplace(token.name, token.quota_bytes);
   }
   worker_.set_quotas(quotas);
+  connections_.review([this](const std::string& pass) { return callers_.contains(pass); });
 }
 
 bool Gate::stands(const Caller& caller) const {
@@ -50,7 +51,7 @@ Result<Caller> Gate::identify(std::string_view authorization, std::string_view p
   if (authorization.empty()) return deny(peer, "a call without a token");
   const Caller* const caller = find(authorization);
   if (caller == nullptr) return deny(peer, "a call with a wrong token");
-  welcome(peer);
+  connections_.welcome(peer, caller->fingerprint);
   return *caller;
 }
 
@@ -63,8 +64,8 @@ Result<Caller> Gate::authenticate(const grpc::ServerContext& call) {
 void Gate::notice(const grpc::ServerContext& call) {
   if (!connections_.has_strangers()) return;
   const std::string peer = remote_address(call.peer());
-  if (find(authorization_of(call)) != nullptr) {
-    connections_.welcome(peer);
+  if (const Caller* const caller = find(authorization_of(call))) {
+    connections_.welcome(peer, caller->fingerprint);
   } else {
     connections_.charge_for_call(peer);
   }

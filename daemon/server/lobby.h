@@ -30,8 +30,12 @@ class Lobby {
     }
     ~Seat() { taken_.remove(this); }
 
+    // A request may have been read all the same, but no answer would get through.
+    bool was_cut() const { return was_cut_; }
+
    private:
     void cut() {
+      was_cut_ = true;
       ::shutdown(socket_.get(), SHUT_RDWR);
       taken_.remove(this);
     }
@@ -40,6 +44,7 @@ class Lobby {
     // A copy, as the reactor may close its own at any time.
     const Descriptor socket_;
     Timer deadline_;
+    bool was_cut_ = false;
   };
 
  private:

@@ -73,7 +73,11 @@ class GrpcServer final : public Server {
     on_loop([&] {
       plane_.emplace(*loop_, *reactor_, config_, options.devices, tls_);
       worker_.emplace(*loop_, plane_->peers, plane_->fabric, std::move(options));
-      connections_.emplace(*loop_, *reactor_, config_.limits.stranger_timeout);
+      connections_.emplace(*loop_, *reactor_, config_.limits.stranger_timeout,
+                           [this](const std::string& address, std::string_view what) {
+                             if (frontend_ != nullptr)
+                               static_cast<void>(frontend_->gate.deny(address, what));
+                           });
       frontend_ =
           std::unique_ptr<Frontend>(new Frontend{config_, *loop_, call_queue, *worker_, *plane_,
                                                  loop_->now(), Gate(*worker_, *connections_)});
@@ -104,10 +108,11 @@ class GrpcServer final : public Server {
     on_loop([&] {
       farewell_timer_.cancel();
       frontend_.reset();
-      connections_.reset();
       plane_.reset();
       worker_.reset();
     });
+    // After any task that it posted just then.
+    on_loop([&] { connections_.reset(); });
     server_.reset();
   }
 

@@ -2,6 +2,8 @@
 #include <arpa/inet.h>
 #include <poll.h>
 
+#include <csignal>
+
 #include "core/system/address.h"
 #include "tests/cluster/raw_session.h"
 
@@ -61,13 +63,30 @@ TEST_CASE("a connection that shows no token is cut, and a client's is not") {
 }
 
 TEST_CASE("too many strangers lose their oldest, and keep no client out") {
-  const WorkerProcess worker({.yaml = kPatient});
+  WorkerProcess worker({.yaml = kPatient});
   constexpr std::size_t kExtra = 40;
   std::vector<Descriptor> crowd;
   while (crowd.size() < Limits::kMaxStrangers + kExtra) crowd.push_back(stranger_at(worker));
   REQUIRE(eventually([&] { return is_cut(crowd[kExtra - 1]); }));
   CHECK(std::ranges::count_if(crowd, is_cut) == kExtra);
   worker.connect().sync();
+  CHECK_THAT(worker.process().err(), Contains("refused the oldest of too many connections"));
+}
+
+TEST_CASE("a burst of more transfers than there may be strangers loses none") {
+  const TestCluster test(2);
+  const oc::Tensor x = oc::arange(0, 16'384, 1, DType::kInt64, test.devices[0]);
+  test.cluster.sync();
+
+  // The source then finds them all at its door, with their requests.
+  test.workers[0]->process().signal(SIGSTOP);
+  std::vector<oc::Tensor> moved;
+  while (moved.size() < 3 * Limits::kMaxStrangers) {
+    oc::Scope().run([&] { moved.push_back(x.to_device(test.devices[1])); });
+  }
+  CHECK(eventually([&] { return test.workers[1]->usage().queued_ops >= moved.size(); }));
+  test.workers[0]->process().signal(SIGCONT);
+  for (const oc::Tensor& copy : moved) REQUIRE(ints(oc::sum(copy)) == Ints{16'384 * 16'383 / 2});
 }
 
 TEST_CASE("strangers can't fill a worker's memory with requests that they never finish") {

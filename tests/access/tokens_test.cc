@@ -3,7 +3,7 @@
 
 #include <csignal>
 
-#include "tests/cluster/cluster_test.h"
+#include "tests/cluster/raw_session.h"
 #include "tests/support/built.h"
 
 namespace {
@@ -47,7 +47,7 @@ void allocate(std::int64_t count, const oc::Cluster& cluster) {
   cluster.sync();
 }
 
-ErrorCode code_of(const std::function<void()>& action) { return error_of(action).code(); }
+ErrorCode code_thrown_by(const std::function<void()>& action) { return error_of(action).code(); }
 
 TEST_CASE_METHOD(SharedWorker,
                  "only its owner or an admin replaces or removes a published object") {
@@ -60,7 +60,8 @@ TEST_CASE_METHOD(SharedWorker,
   const oc::Error refusal = error_of([&] { publish(bob, 2); });
   CHECK(refusal.code() == ErrorCode::kPermissionDenied);
   CHECK_THAT(refusal.what(), Contains("\"x\" belongs to the token \"alice\""));
-  CHECK(code_of([&] { device_of(bob).unpublish("x").get(); }) == ErrorCode::kPermissionDenied);
+  CHECK(code_thrown_by([&] { device_of(bob).unpublish("x").get(); }) ==
+        ErrorCode::kPermissionDenied);
   CHECK(ints(bob.lookup("x")) == Ints{1});
 
   // An admin's replacement doesn't take the name from its owner.
@@ -69,7 +70,7 @@ TEST_CASE_METHOD(SharedWorker,
   CHECK(ints(bob.lookup("x")) == Ints{4});
   device_of(root).unpublish("x").get();
   publish(bob, 5);
-  CHECK(code_of([&] { publish(alice, 6); }) == ErrorCode::kPermissionDenied);
+  CHECK(code_thrown_by([&] { publish(alice, 6); }) == ErrorCode::kPermissionDenied);
 }
 
 TEST_CASE_METHOD(SharedWorker, "a composite op can't replace another's published object either") {
@@ -80,7 +81,7 @@ TEST_CASE_METHOD(SharedWorker, "a composite op can't replace another's published
     return x + 1;
   });
   overwrite(oc::asarray(Ints{2}, {1}, device_of(bob)));
-  CHECK(code_of([&] { bob.sync(); }) == ErrorCode::kPermissionDenied);
+  CHECK(code_thrown_by([&] { bob.sync(); }) == ErrorCode::kPermissionDenied);
   CHECK(ints(alice.lookup("x")) == Ints{1});
 }
 
@@ -99,26 +100,65 @@ TEST_CASE_METHOD(SharedWorker, "a token's quota covers all its sessions and what
     try_for(3);
     allocate(64, bob);
   }
-  CHECK(code_of([&] { try_for(4); }) == ErrorCode::kOutOfMemory);
+  CHECK(code_thrown_by([&] { try_for(4); }) == ErrorCode::kOutOfMemory);
   device_of(second).unpublish("kept").get();
   try_for(8);
+}
+
+TEST_CASE_METHOD(SharedWorker, "a token can't leave its publication in another's quota") {
+  const oc::Cluster alice = connect("alice"), bob = connect("bob");
+  oc::publish("hers", mebibytes(6, device_of(alice))).get();
+  const oc::Error refusal = error_of([&] { oc::publish("his", bob.lookup("hers")).get(); });
+  CHECK(refusal.code() == ErrorCode::kPermissionDenied);
+  CHECK_THAT(refusal.what(), Contains("publish a copy"));
+
+  oc::publish("his", bob.lookup("hers") * 1).get();
+  oc::publish("hers too", alice.lookup("hers")).get();
+  for (const char* name : {"hers", "hers too"}) device_of(alice).unpublish(name).get();
+  bob.sync();
+  allocate(8, alice);
+}
+
+TEST_CASE_METHOD(SharedWorker, "an op past its token's quota doesn't wait for other tokens' work") {
+  const oc::Cluster first = connect("alice"), second = connect("alice"), bob = connect("bob");
+  const oc::Tensor held = mebibytes(6, device_of(first));
+  first.sync();
+  const auto slow = slow_op(device_of(bob), 1h).fetch<float>();
+  REQUIRE(eventually([&] { return worker.usage().queued_ops > 0; }));
+  CHECK(code_thrown_by([&] { allocate(4, second); }) == ErrorCode::kOutOfMemory);
+  bob.abandon();
+}
+
+TEST_CASE("the last token can be withdrawn, and its connections go with it") {
+  const Scratch files;
+  WorkerProcess worker(
+      {.flags = {"--token-file", "", "--named-tokens=" + files.write("tokens.yaml", entry("bob"))},
+       .yaml = "limits:\n  stranger_timeout: 500ms\n"});
+  RawSession bob(worker, "the-secret-token-of-bob");
+  REQUIRE(bob.open().ok());
+
+  files.write("tokens.yaml", "");
+  worker.process().signal(SIGHUP);
+  CHECK(bob.channel->WaitForStateChange(GRPC_CHANNEL_READY,
+                                        std::chrono::system_clock::now() + kPatience));
+  CHECK(code_of(bob.open()) == ErrorCode::kPermissionDenied);
 }
 
 TEST_CASE_METHOD(SharedWorker, "SIGHUP adds tokens and ends the sessions of those that have gone") {
   const oc::Cluster alice = connect("alice"), bob = connect("bob"), root = connect("root");
   const oc::Tensor kept = oc::arange(0, 3, 1, DType::kInt64, device_of(alice));
-  CHECK(code_of([&] { connect("carol"); }) == ErrorCode::kPermissionDenied);
+  CHECK(code_thrown_by([&] { connect("carol"); }) == ErrorCode::kPermissionDenied);
 
   const std::string log = reload(entry("alice") + entry("carol") + entry("root"));
   CHECK_THAT(log, !Contains("the-secret"));
   connect("carol").sync();
   CHECK(ints(kept) == Ints{0, 1, 2});
-  CHECK(code_of([&] { connect("bob"); }) == ErrorCode::kPermissionDenied);
+  CHECK(code_thrown_by([&] { connect("bob"); }) == ErrorCode::kPermissionDenied);
   const oc::Error ending = error_of([&] { bob.sync(); });
   CHECK(ending.code() == ErrorCode::kPermissionDenied);
   CHECK_THAT(ending.what(), Contains("token was withdrawn"));
   // It is no admin any more.
-  CHECK(code_of([&] { root.sync(); }) == ErrorCode::kPermissionDenied);
+  CHECK(code_thrown_by([&] { root.sync(); }) == ErrorCode::kPermissionDenied);
 }
 
 TEST_CASE_METHOD(SharedWorker, "a token is rotated without ending a session too soon") {
@@ -129,7 +169,7 @@ TEST_CASE_METHOD(SharedWorker, "a token is rotated without ending a session too 
   old.sync();
 
   reload("bob:\n  token: the-secret-token-of-new-bob\n");
-  CHECK(code_of([&] { old.sync(); }) == ErrorCode::kPermissionDenied);
+  CHECK(code_thrown_by([&] { old.sync(); }) == ErrorCode::kPermissionDenied);
   device_of(fresh).unpublish("x").get();
 }
 
@@ -140,7 +180,7 @@ TEST_CASE_METHOD(SharedWorker, "a new quota applies to open sessions and takes n
   alice.sync();
 
   reload(entry("alice", "  quota: 2MiB\n"));
-  CHECK(code_of([&] { try_for(1); }) == ErrorCode::kOutOfMemory);
+  CHECK(code_thrown_by([&] { try_for(1); }) == ErrorCode::kOutOfMemory);
   CHECK(held.fetch<std::uint8_t>().get() == std::vector<std::uint8_t>(6 * kMiB, 1));
   reload(entry("alice"));
   try_for(32);

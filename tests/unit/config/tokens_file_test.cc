@@ -37,6 +37,7 @@ TEST_CASE("a mistake among the tokens names its line and key, and no secret") {
       {"a-secret-number-1", ":1: expected lines of the form"},
       {"a: a-secret-number-1", ":1: a name is followed by indented lines"},
       {"a:\n  role: admin", ":1: a: it has no token"},
+      {"a-secret-number-1:\n  role: admin", ":1: an entry: it has no token"},
       {"a:\n  token:", ":2: a: token: it has no value"},
       {"a:\n  token: secret", ":2: a: token: it must have 16 to 1024 characters"},
       {"a:\n  tokn: a-secret-number-1", ":2: a: \"tokn\" is not a key; did you mean token?"},
