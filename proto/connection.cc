@@ -57,6 +57,17 @@ Connection::Connection(const Address& address, const std::shared_ptr<Tls>& tls)
   channel_ = dial(address, tls, {}, arguments);
 }
 
+// gRPC 1.51 never closes a connection that becomes ready after its channel has gone, as one to a
+// worker that was stopped does. So an attempt that is under way is first made to fail.
+Connection::~Connection() {
+  if (channel_ == nullptr || channel_->GetState(false) != GRPC_CHANNEL_CONNECTING) return;
+  if (const std::lock_guard lock(sockets_->mutex); !sockets_->latest) return;
+  sever();
+  constexpr std::chrono::milliseconds kPatience{100};
+  channel_->WaitForStateChange(GRPC_CHANNEL_CONNECTING,
+                               std::chrono::system_clock::now() + kPatience);
+}
+
 void Connection::sever() const {
   const std::lock_guard lock(sockets_->mutex);
   if (sockets_->latest) ::shutdown(sockets_->latest.get(), SHUT_RDWR);

@@ -16,6 +16,8 @@ class Connection {
  public:
   // As dial().
   Connection(const Address& address, const std::shared_ptr<Tls>& tls);
+  Connection(Connection&&) = default;
+  ~Connection();
 
   const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }
   // Fails every call that is under way. From any thread.

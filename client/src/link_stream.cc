@@ -249,13 +249,14 @@ void Link::close() {
   if (!was_alive) return;
 
   // If this doesn't get through, the lease does the same.
+  const wire::Connection connection(route_.address, route_.tls);
   grpc::ClientContext call;
   wire::authorize(call, route_.token);
   call.set_deadline(std::chrono::system_clock::now() + kCloseTimeout);
   v1::SessionRequest request;
   request.set_session(session_.session());
   v1::Empty response;
-  v1::Worker::Stub(wire::dial(route_.address, route_.tls)).CloseSession(&call, request, &response);
+  v1::Worker::Stub(connection.channel()).CloseSession(&call, request, &response);
 }
 
 }  // namespace opchain::detail

@@ -188,8 +188,12 @@ wire::Detached GrpcPeers::run(std::shared_ptr<Transfer> transfer, Peer peer) {
 
   const bool complete = transfer->spec && transfer->received == transfer->spec->bytes();
   if (status.ok() && !complete) {
-    // A channel that has failed backs off, and would refuse the source even when it is back.
-    channels_.erase(peer.address);
+    // A channel that has failed backs off, and would refuse the source even when it is back. Any
+    // other stays, as gRPC would never close a connection that it is still making.
+    const auto kept = channels_.find(peer.address);
+    if (!transfer->abandoned && kept != channels_.end() && kept->second.channel == *channel) {
+      channels_.erase(kept);
+    }
     const Status cause = ending.ok() ? invalid("it sent too few bytes")
                                      : wire::call_status(ending, *context, peer.address);
     const bool was_prompt = loop_.now() - start < liveness_ / 2;

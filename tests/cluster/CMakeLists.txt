@@ -12,7 +12,6 @@ target_link_libraries(unruly_plugin PRIVATE opchain::plugin)
 opchain_test(
   cluster_test ON_EACH_DEVICE
   SOURCES connection_test.cc
-          endless_wait_test.cc
           failure_test.cc
           files_test.cc
           function_test.cc
@@ -25,6 +24,7 @@ opchain_test(
           plugin_test.cc
           protocol_test.cc
           random_program.cc
+          recovery_test.cc
           scope_test.cc
           tensor_test.cc
   LIBRARIES opchain_test_cluster)

@@ -29,8 +29,8 @@ class Driver {
       take_baselines();
       scenario();
     } catch (const Finding& found) {
-      finding = fmt::format("\nThe latest events:\n{}\nopchainctl why:\n{}\nFOUND {}\n",
-                            judge_.history(), testbed_.diagnosis(), found.what());
+      finding = fmt::format("\nThe latest events:\n{}\n{}\nFOUND {}\n", judge_.history(),
+                            testbed_.diagnosis(), found.what());
     }
     fmt::print("{}{}", judge_.tally(), finding);
     if (!finding.empty()) FAIL("see above");
@@ -82,7 +82,8 @@ class Driver {
     for (std::size_t n = 0; n < kProcesses; ++n) baselines_[n] = footprint_of(process(n).pid());
     for (const Command next : {Command::kLap, Command::kClear, Command::kLeave}) command(next);
     for (std::size_t n = 0; n < kProcesses; ++n) {
-      baselines_[n] = baseline(baselines_[n], footprint_of(process(n).pid()));
+      // w4 starts its resolver's thread only after a failure. w1 has used all that a worker has.
+      baselines_[n] = baseline(baselines_[n], footprint_of(process(n < kWorkers ? 0 : n).pid()));
     }
   }
 

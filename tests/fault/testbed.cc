@@ -137,7 +137,11 @@ void Testbed::block(std::size_t from, std::size_t to, bool blocked) const {
 
 std::string Testbed::diagnosis() const {
   const Finished why = run({built("bin/opchainctl"), "--timeout=2s", "why"}, identity());
-  return why.out + why.err;
+  std::string text = "opchainctl why:\n" + why.out + why.err;
+  for (std::size_t host = 0; host < kHosts; ++host) {
+    text += fmt::format("\nConnections of host {}:\n{}", host, shell(host, "exec ss -Htnp"));
+  }
+  return text;
 }
 
 }  // namespace opchain::testing::fault

@@ -74,7 +74,7 @@ class Testbed {
   // Whether all that one host sends to another is lost on the way.
   void block(std::size_t from, std::size_t to, bool blocked) const;
 
-  // What `opchainctl why` says.
+  // What `opchainctl why` says, and the connections that are open.
   std::string diagnosis() const;
 
  private:

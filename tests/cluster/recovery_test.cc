@@ -1,4 +1,6 @@
-// Waits that nothing but the runtime itself can end.
+// Waits that only the runtime itself can end, and connections that only it can close.
+#include <csignal>
+
 #include "tests/cluster/cluster_test.h"
 
 namespace {
@@ -7,6 +9,14 @@ template <class T>
 ErrorCode failure_of(const oc::Future<T>& future) {
   REQUIRE(future.wait_for(kPatience));
   return error_of([&] { future.get(); }).code();
+}
+
+std::ptrdiff_t sockets_of(pid_t pid) {
+  std::error_code gone;
+  const std::filesystem::directory_iterator descriptors("/proc/" + std::to_string(pid) + "/fd");
+  return std::ranges::count_if(descriptors, [&](const std::filesystem::path& descriptor) {
+    return read_symlink(descriptor, gone).native().starts_with("socket:");
+  });
 }
 
 }  // namespace
@@ -72,4 +82,28 @@ TEST_CASE("an op doesn't wait for ever for memory from a transfer that needs a l
 
   CHECK(failure_of(too_much.fetch()) == ErrorCode::kOutOfMemory);
   CHECK(ints(returned.to_device(b)) == iota(3));
+}
+
+TEST_CASE("giving up on a stopped worker leaves no socket open when it goes on", "[cpu]") {
+  WorkerProcess worker;
+  const std::ptrdiff_t before = sockets_of(::getpid());
+  oc::ConnectOptions options = worker.options();
+  options.connect_timeout = 200ms;
+  worker.process().signal(SIGSTOP);
+  CHECK_THROWS(oc::connect({worker.address()}, options));
+  worker.process().signal(SIGCONT);
+  worker.connect().close();
+  CHECK(eventually([&] { return sockets_of(::getpid()) <= before; }));
+}
+
+TEST_CASE("a worker closes its idle connections to peers, time and again", "[cpu]") {
+  const TestCluster test(2, {.yaml = "{channel: grpc, limits: {peer_timeout: 1s}}"});
+  const oc::Tensor x = oc::arange(3, test.devices[0]);
+  test.cluster.sync();
+  const pid_t target = test.workers[1]->process().pid();
+  const std::ptrdiff_t before = sockets_of(target);
+  for (int round = 0; round < 2; ++round) {
+    CHECK(ints(x.to_device(test.devices[1])) == iota(3));
+    CHECK(eventually([&] { return sockets_of(target) <= before; }));
+  }
 }
