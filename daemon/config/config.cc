@@ -1,7 +1,10 @@
 #include "daemon/config/config.h"
 
 #include <spdlog/spdlog.h>
+#include <unistd.h>
 
+#include <array>
+#include <climits>
 #include <cstdio>
 #include <cstdlib>
 
@@ -31,7 +34,14 @@ int answer(const std::string& text) {
 
 std::string worker_name(const Config& config) {
   if (!config.name.empty()) return config.name;
-  return printable(to_string(config.advertise.value_or(config.listen.front())));
+  Address address = config.advertise.value_or(config.listen.front());
+  // Every node of a cluster would be called 0.0.0.0:7470.
+  if (address.host == "0.0.0.0" || address.host == "::") {
+    std::array<char, HOST_NAME_MAX + 1> host = {};
+    ::gethostname(host.data(), HOST_NAME_MAX);
+    address.host = host.data();
+  }
+  return printable(to_string(address));
 }
 
 std::variant<Config, int> configure(int argc, const char* const* argv) {

@@ -180,6 +180,17 @@ TEST_CASE_METHOD(Clean, "listening beyond loopback needs a trusted network") {
   }
 }
 
+TEST_CASE_METHOD(Clean, "a worker that listens everywhere is named after its host") {
+  const auto name = [&](const char* listener) {
+    return worker_name(config_of({listener, "--trusted-network", "--token-file", token_file}));
+  };
+  std::string host;
+  std::ifstream("/proc/sys/kernel/hostname") >> host;
+  CHECK(name("--listen=0.0.0.0") == host + ":7470");
+  CHECK(name("--listen=[::]:7472") == host + ":7472");
+  CHECK(name("--listen=127.0.0.1") == "127.0.0.1:7470");
+}
+
 TEST_CASE_METHOD(Clean, "the settings in force are shown as a file that loads without the token") {
   const std::string shown = daemon::describe(value_of(load(
       {"--token-file", token_file, "--listen=[::1]", "--name=a: \"b\"", "--memory-limit=1.5GiB"})));
