@@ -1,4 +1,4 @@
-add_library(opchain_core STATIC dtype.cc status.cc streaming_copy.cc task_threads.cc
+add_library(opchain_core STATIC dtype.cc json.cc status.cc streaming_copy.cc task_threads.cc
                                 tensor_view.cc text.cc)
 target_include_directories(opchain_core PUBLIC ${PROJECT_SOURCE_DIR} include)
 target_compile_definitions(opchain_core PUBLIC OPCHAIN_VERSION="${PROJECT_VERSION}")

@@ -1,18 +1,9 @@
 #include "proto/refusal.h"
 
-#include <future>
-
+#include "proto/blocking.h"
 #include "proto/bulk/tls_pipe.h"
 
 namespace opchain::wire {
-namespace {
-
-Detached fulfil(Async<Status> work, std::promise<Status> promise) {
-  Status status = co_await work;
-  promise.set_value(std::move(status));
-}
-
-}  // namespace
 
 Async<Status> find_refusal(Reactor& reactor, Address address, std::shared_ptr<Tls> tls,
                            Duration patience) {
@@ -37,10 +28,7 @@ Async<Status> find_refusal(Reactor& reactor, Address address, std::shared_ptr<Tl
 
 Status find_refusal(const Address& address, std::shared_ptr<Tls> tls, Duration patience) {
   const std::unique_ptr<Reactor> reactor = Reactor::make();
-  std::promise<Status> promise;
-  std::future<Status> found = promise.get_future();
-  fulfil(find_refusal(*reactor, address, std::move(tls), patience), std::move(promise));
-  return found.get();
+  return block_on(find_refusal(*reactor, address, std::move(tls), patience));
 }
 
 }  // namespace opchain::wire

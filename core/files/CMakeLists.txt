@@ -5,6 +5,7 @@ add_library(
   input_file.cc
   npy.cc
   reader.cc
+  replacement.cc
   safetensors.cc
   safetensors_json.cc
   writer.cc)

@@ -92,6 +92,12 @@ class ResolvingFolder : public Folder {
     return files::make_writer(std::move(*destination), std::move(*blueprint));
   }
 
+  Result<files::Destination> find_destination(const std::string& path) const {
+    const Attempt attempt{"save", quote(path)};
+    OPCHAIN_RETURN_IF_FAILED(attempt.check_path(path));
+    return find_entry(localize(path), attempt);
+  }
+
  private:
   // The form of a user's path that resolve() takes.
   virtual fs::path localize(const fs::path& path) const = 0;
@@ -196,6 +202,10 @@ class ConfinedFolder final : public ResolvingFolder {
 };
 
 }  // namespace
+
+Result<files::Destination> files::find_destination(const std::string& path) {
+  return AnyFolder().find_destination(path);
+}
 
 std::unique_ptr<Folder> Folder::anywhere() { return std::make_unique<AnyFolder>(); }
 

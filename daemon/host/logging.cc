@@ -1,6 +1,5 @@
 #include "daemon/host/logging.h"
 
-#include <absl/strings/str_replace.h>
 #include <spdlog/pattern_formatter.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
@@ -10,18 +9,13 @@
 #include <iostream>
 #include <mutex>
 
+#include "core/json.h"
 #include "core/text.h"
 
 namespace opchain::daemon {
 namespace {
 
 using spdlog::details::log_msg;
-
-// Both formats escape alike, so a message is also safe on a terminal once `jq -r` has unquoted it.
-// That leaves JSON only these two characters to escape.
-std::string json_string(std::string_view text) {
-  return '"' + absl::StrReplaceAll(printable(text), {{"\\", "\\\\"}, {"\"", "\\\""}}) + '"';
-}
 
 // A flag of spdlog's patterns, which stands for a function of the record's message.
 class Field final : public spdlog::custom_flag_formatter {

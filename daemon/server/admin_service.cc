@@ -1,6 +1,4 @@
 // opchain.v1.Admin.
-#include <future>
-
 #include "core/text.h"
 #include "daemon/server/data_plane.h"
 #include "daemon/server/endpoint.h"
@@ -10,6 +8,7 @@
 #include "daemon/server/summary.h"
 #include "daemon/server/worker_status.h"
 #include "opchain/v1/admin.pb.h"
+#include "proto/blocking.h"
 #include "proto/convert.h"
 
 namespace opchain::daemon {
@@ -81,11 +80,6 @@ Result<std::optional<HeldTensor>> find_object(Rpc& call, const v1::ObjectName& n
   return object->state == Object::State::kReady ? std::optional(object->value) : std::nullopt;
 }
 
-wire::Detached fulfil(wire::Async<Status> work, std::promise<Status> ending) {
-  Status status = co_await work;
-  ending.set_value(std::move(status));
-}
-
 ElementReader reader_for(Frontend& frontend, std::uint32_t device) {
   return [&frontend, device](const TensorView& view, std::int64_t first, std::int64_t count,
                              std::byte* out) {
@@ -94,10 +88,7 @@ ElementReader reader_for(Frontend& frontend, std::uint32_t device) {
       copy_elements(view, first, count, out);
       return Status();
     }
-    std::promise<Status> ending;
-    std::future<Status> ended = ending.get_future();
-    fulfil(carrier.read(device, view, first, count, out, frontend.exiting), std::move(ending));
-    return ended.get();
+    return wire::block_on(carrier.read(device, view, first, count, out, frontend.exiting));
   };
 }
 
