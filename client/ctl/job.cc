@@ -106,7 +106,7 @@ Record describe(const Job& job) {
 }
 
 void list_jobs(const GlobalOptions& global, Printer& printer) {
-  const Workers workers(global);
+  Workers workers(global);
   std::vector<Record> rows;
   for (const Job& job : group_by_job(workers.ask_all(printer, &AdminClient::list_sessions))) {
     rows.push_back(describe(job));
@@ -115,7 +115,7 @@ void list_jobs(const GlobalOptions& global, Printer& printer) {
 }
 
 void close_job(const GlobalOptions& global, const std::string& id_or_name, Printer& printer) {
-  const Workers workers(global);
+  Workers workers(global);
   const auto lists = workers.ask_all(printer, &AdminClient::list_sessions);
   const bool all_answered =
       std::ranges::all_of(lists, [](auto& list) { return list.response.ok(); });

@@ -73,7 +73,7 @@ void merge(std::vector<Entry>& entries, const Request& request) {
 }  // namespace
 
 void list_objects(const GlobalOptions& global, const ListOptions& list, Printer& printer) {
-  const Workers workers(global);
+  Workers workers(global);
   if (list.session != 0) workers.only();
   const Request request = make_request(list);
   const auto answers = workers.ask_all(printer, [&](const AdminClient& worker) {

@@ -27,7 +27,7 @@ Record describe(Field address, const v1::SessionInfo& session) {
 }  // namespace
 
 void list_sessions(const GlobalOptions& global, Printer& printer) {
-  const Workers workers(global);
+  Workers workers(global);
   std::vector<Record> rows;
   for (const auto& [address, response] : workers.ask_all(printer, &AdminClient::list_sessions)) {
     if (!response.ok()) continue;

@@ -92,7 +92,7 @@ Status check_serving(const Answer<v1::WorkerStatus>& answer) {
 }  // namespace
 
 void show_status(const GlobalOptions& global, bool check, Printer& printer) {
-  const Workers workers(global);
+  Workers workers(global);
   std::vector<Record> rows;
   std::vector<Record> devices;
   for (const auto& answer : workers.ask_all(printer, &AdminClient::status)) {

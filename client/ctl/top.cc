@@ -16,7 +16,7 @@ namespace opchain::ctl {
 namespace {
 
 using Rate = std::optional<double>;
-using Watches = std::vector<Watch>;
+using Watches = std::list<Watch>;
 using std::chrono::milliseconds;
 
 // A frame waits so long for a worker, and then calls it silent.
@@ -149,6 +149,10 @@ void print_frame(const Watches& watches, Printer& printer) {
 void poll(Watches& watches, std::optional<milliseconds> patience) {
   for (Watch& watch : watches) watch.ask();
   for (Watch& watch : watches) watch.collect(patience);
+  Incarnations seen;
+  watches.remove_if([&](const Watch& watch) {
+    return watch.sample() != nullptr && seen.is_repeat(watch.sample()->status.incarnation());
+  });
 }
 
 }  // namespace

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <future>
+#include <list>
+#include <set>
 #include <type_traits>
 #include <vector>
 
@@ -16,33 +18,59 @@ struct Answer {
   Result<Response> response;
 };
 
+// Tells when one worker has been given under several addresses.
+class Incarnations {
+ public:
+  // 0 stands for a worker that hasn't said.
+  bool is_repeat(std::uint64_t incarnation) {
+    return incarnation != 0 && !seen_.insert(incarnation).second;
+  }
+
+ private:
+  std::set<std::uint64_t> seen_;
+};
+
 class Workers {
  public:
   explicit Workers(const GlobalOptions& options);
 
-  const std::vector<AdminClient>& all() const { return clients_; }
+  const std::list<AdminClient>& all() const { return clients_; }
 
   // For a command about one object or session. Names and numbers mean different things on
   // different workers, so this throws if there are several.
   const AdminClient& only() const;
 
-  // Asks all at once, so that the slowest sets the time. Failures also go to `printer`.
+  // Asks all at once, so that the slowest sets the time. Failures also go to `printer`. The first
+  // call finds out which addresses lead to one worker, and keeps only the first of those for good.
   template <class Ask, class Response = std::invoke_result_t<Ask, const AdminClient&>>
-  std::vector<Answer<Response>> ask_all(Printer& printer, const Ask& ask) const {
-    std::vector<std::future<Response>> pending;
+  std::vector<Answer<Response>> ask_all(Printer& printer, const Ask& ask) {
+    const bool identify = !std::exchange(identified_, true) && clients_.size() > 1;
+    std::vector<std::uint64_t> incarnations(clients_.size());
+    const auto ask_one = [&](const AdminClient& client, std::size_t n) -> Result<Response> {
+      try {
+        if (identify) incarnations[n] = client.status().incarnation();
+        return std::invoke(ask, client);
+      } catch (const Error& error) {
+        return Status(error);
+      }
+    };
+    std::vector<std::future<Result<Response>>> pending;
     pending.reserve(clients_.size());
     for (const AdminClient& client : clients_) {
-      pending.push_back(std::async(std::launch::async, ask, std::cref(client)));
+      pending.push_back(std::async(std::launch::async, ask_one, std::cref(client), pending.size()));
     }
+
     std::vector<Answer<Response>> answers;
-    for (std::size_t i = 0; i < clients_.size(); ++i) {
-      const std::string& address = clients_[i].address();
-      try {
-        answers.push_back({address, pending[i].get()});
-      } catch (const Error& error) {
-        printer.error(Status(error), address);
-        answers.push_back({address, Status(error)});
+    Incarnations seen;
+    auto client = clients_.begin();
+    for (std::size_t n = 0; n < pending.size(); ++n) {
+      Result<Response> response = pending[n].get();
+      if (seen.is_repeat(incarnations[n])) {
+        client = clients_.erase(client);
+        continue;
       }
+      if (!response.ok()) printer.error(response.status(), client->address());
+      answers.push_back({client++->address(), std::move(response)});
     }
     return answers;
   }
@@ -51,7 +79,8 @@ class Workers {
   Field address_field(const std::string& address) const;
 
  private:
-  std::vector<AdminClient> clients_;
+  std::list<AdminClient> clients_;
+  bool identified_ = false;
 };
 
 }  // namespace opchain::ctl

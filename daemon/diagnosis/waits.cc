@@ -24,6 +24,12 @@ struct Room {
   std::int64_t bytes = Limits::kMaxMessageBytes / 2;
 };
 
+// Only a peer's request brings a ticket, and the client wants a reply only to what it will fetch.
+bool is_for_peer(const Op& export_op) {
+  if (!export_op.credited) return export_op.inputs[0]->ticket_spent;
+  return export_op.extras == nullptr || !export_op.extras->on_end;
+}
+
 // Lists one session's waits.
 class Survey {
  public:
@@ -61,9 +67,9 @@ class Survey {
       wait.set_device(worker_.places()[op.device].device->name());
     }
     wait.set_ops(op.posted ? 1 : op.chain->queue.size());
-    if (!op.credited && op.type->run == run_export) {
-      wait.set_serves(op.inputs[0]->id);
-      wait.set_op("fetch");
+    if (op.type->run == run_export) {
+      wait.set_op(is_for_peer(op) ? "transfer" : "fetch");
+      if (!op.credited) wait.set_serves(op.inputs[0]->id);
     }
     wait.set_age_ms(milliseconds_between(explain(op, wait), now_));
     for_each_op(op, [&](const Op& each) { add_upcoming(each, wait); });

@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "tests/ctl/ctl.h"
+#include "tests/support/proxy.h"
 
 namespace opchain::testing {
 namespace {
@@ -58,6 +59,27 @@ TEST_CASE("Workers and the token come from options in any position, or from the 
                tcp.token_file()}) == "ab");
   CHECK(names({"--json", "status"}, environment) == "ba");
   CHECK(names({"status", "--json", "-w", tcp.address(), "-w", tcp.address()}, environment) == "a");
+}
+
+TEST_CASE("One worker under two addresses counts once", "[cpu]") {
+  const WorkerProcess worker;
+  const Proxy alias(worker.address());
+  const Cluster cluster = start_job("train", {&worker});
+  const Tensor x = arange(4, cluster.devices()[0]);
+  cluster.sync();
+  const auto twice = [&](Words words) {
+    words.insert(words.end(), {"--worker", alias.address()});
+    return ctl_json(worker, words);
+  };
+
+  CHECK(column(twice({"status"}).at("workers"), "address") == Json{worker.address()});
+  CHECK(twice({"session", "list"}).at("sessions").size() == 1);
+  CHECK(twice({"object", "list"}).at("total") == 1);
+  CHECK(twice({"job", "list"}).at("jobs").at(0).at("objects") == 1);
+  const Json frame = twice({"top", "--count=1", "--interval=10ms"});
+  CHECK(frame.at("workers").size() == 1);
+  CHECK(frame.at("jobs").at(0).at("objects") == 1);
+  CHECK(twice({"job", "close", "train"}).at("job").at("closed").size() == 1);
 }
 
 TEST_CASE("A worker that is down is reported, and the others are still shown", "[cpu]") {

@@ -10,6 +10,15 @@ inline Words on_all(const TestCluster& test, Words words) {
   return ctl_command(*test.workers[0], words);
 }
 
+// Two workers of one name, and a job on both.
+struct Namesakes {
+  Words command(const Words& words) const { return ctl_command(first, also(second, words)); }
+
+  WorkerProcess first;
+  WorkerProcess second;
+  oc::Cluster job = start_job("twins", {&first, &second});
+};
+
 // A worker that also takes the client tokens of alice and bob, which are in files of those names.
 struct SharedWorker {
   static constexpr char kAlice[] = "the-token-of-alice-in-tests";

@@ -217,8 +217,24 @@ TEST_CASE("a trace that can't be taken or written leaves the old file alone") {
   CHECK(folder.read("old.json") == "old");
   CHECK(std::distance(std::filesystem::directory_iterator(folder.path()), {}) == 1);
 
-  check_exit(ctl(shared.worker, {"trace", "-o", folder / "missing/new.json"}), 1, "cannot save");
+  check_exit(ctl(shared.worker, {"trace", "-o", folder / "missing/new.json"}), 4, "cannot save");
   check_exit(ctl(shared.worker, {"trace", "-o", folder.path()}), 1, "not a regular file");
+}
+
+TEST_CASE("a trace tells workers of one name apart, and an idle job from none") {
+  const Namesakes twins;
+  const Scratch folder;
+  const std::string path = folder.write("trace.json", "old");
+  const auto trace = [&](const std::string& job) {
+    return run(twins.command({"trace", "--duration", "10ms", "-o", path, "--job", job}));
+  };
+  check_exit(trace("nope"), 4, "no job \"nope\" was seen");
+  CHECK(folder.read("trace.json") == "old");
+
+  check_exit(trace("twins"), 0, "");
+  const Timeline timeline{Json::parse(folder.read("trace.json")).at("traceEvents")};
+  CHECK(column(column(timeline.select("M", "process_name"), "args"), "name") ==
+        Json::array({"w at " + twins.first.address(), "w at " + twins.second.address()}));
 }
 
 TEST_CASE("a trace past its limit counts what it drops") {

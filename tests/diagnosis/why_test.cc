@@ -143,6 +143,7 @@ TEST_CASE("an absent rank is named, and so is what keeps it") {
     const Json busy = await_causes(why, {"absent_rank"},
                                    [](const Json& job) { return job["causes"][0]["ops"] == 2; });
     CHECK(busy["causes"][0]["ranks"] == Json::parse(R"([{"rank": 2, "worker": "w3"}])"));
+    CHECK(busy["causes"][0]["missing"] == 1);
     chatter = {};
     CHECK(await_causes(why, {"idle_client"})["causes"][0]["idle_ms"] >= 1000);
     CHECK_THAT(run(why).out, Contains("has not issued all_reduce(int64(4,), sum) on rank 2 (w3)"));
@@ -222,6 +223,102 @@ TEST_CASE("three ranks that each receive before they send are a deadlock") {
   const Json cause = await_causes(on_all(test, {"why"}), {"deadlock"})["causes"][0];
   CHECK(cause["path"].size() == 6);
   CHECK(cause["ops"] == 6);
+}
+
+TEST_CASE("a recv from any rank is deadlocked only if every rank is") {
+  const TestCluster test(3);
+  const oc::Group group(test.devices);
+  const Words why = on_all(test, {"why"});
+  const Stuck scope;
+  const oc::Tensor first = scope.run([&] { return group[0].recv_any(1).value; });
+  const auto answer_only_after_rank_0 = [&](int rank) {
+    scope.run([&] {
+      group[0].send(first, rank, 2);
+      group[rank].send(group[rank].recv(0, 2), 0, 1);
+    });
+  };
+  const auto is_old = [](const Json& job) { return job["causes"][0]["age_ms"] >= 1000; };
+  answer_only_after_rank_0(1);
+
+  SECTION("rank 2 could still send") {
+    const Json cause = await_causes(why, {"idle_client"})["causes"][0];
+    CHECK(column(cause["ranks"], "rank") == Json{2});
+    CHECK(cause["ops"] == 4);
+  }
+  SECTION("rank 2 is about to") {
+    scope.run([&] { group[2].send(slow_op(test.devices[2], 1h), 0, 1); });
+    CHECK(await_causes(why, {"running"}, is_old)["causes"][0]["path"].back()["worker"] == "w3");
+  }
+  SECTION("rank 2 waits too") {
+    answer_only_after_rank_0(2);
+    CHECK(await_causes(why, {"deadlock"})["causes"][0]["ops"] == 7);
+  }
+}
+
+TEST_CASE("a cycle is a deadlock even if it also waits for an absent rank") {
+  const TestCluster test(3);
+  const oc::Group group(test.devices);
+  const Stuck scope;
+  scope.run([&] {
+    group[0].send(group[0].all_reduce(small(test.devices[0])), 1);
+    group[1].all_reduce(group[1].recv(0));
+  });
+  await_causes(on_all(test, {"why"}), {"deadlock", "idle_client"});
+}
+
+TEST_CASE("a cause that stands for many missing ops says how many") {
+  const TestCluster test(2);
+  const oc::Group group(test.devices);
+  const Stuck scope;
+  const int tag_step = GENERATE(0, 1);
+  for (int n = 0; n < 40; ++n) scope.run([&] { group[1].recv(0, n * tag_step); });
+  const Json cause = await_causes(on_all(test, {"why"}), {"idle_client"})["causes"][0];
+  CHECK(cause["missing"] == 40);
+  CHECK_THAT(cause["message"], Contains("only the oldest of 40 things"));
+}
+
+TEST_CASE("workers of one name are told apart") {
+  Namesakes twins;
+  const std::vector<oc::Device> devices = twins.job.devices();
+  const oc::Group group(devices);
+  const Stuck scope;
+  scope.run([&] { group[0].all_reduce(small(devices[0])); });
+  await_causes(twins.command({"why"}), {"idle_client"});
+  CHECK_THAT(run(twins.command({"why"})).out,
+             Contains("on rank 1 (w at " + twins.second.address() + ")") &&
+                 Contains("w at " + twins.first.address() + ": all_reduce"));
+  await_causes(ctl_command(twins.first, {"why"}), {"worker_not_asked"});
+
+  twins.second.process().signal(SIGSTOP);
+  const Json job = await_causes(twins.command({"--timeout", "1s", "why"}), {"unreachable_worker"});
+  twins.second.process().signal(SIGCONT);
+  CHECK(job["causes"][0]["peer_address"] == twins.second.address());
+}
+
+TEST_CASE("a fetch and the source of a transfer are called so") {
+  const TestCluster test(2);
+  const oc::Group group(test.devices);
+  const Stuck scope;
+  const auto moved = scope.run([&] { return group[0].recv(1).to_device(test.devices[1]); });
+  const auto fetched = scope.run([&] { return moved.fetch(); });
+  const Json cause = await_causes(on_all(test, {"why"}), {"idle_client"})["causes"][0];
+  CHECK(column(cause["path"], "op") ==
+        Json{"fetch", "import", "transfer", "transfer", "recv(tag 0)"});
+}
+
+TEST_CASE("a client token sees only its own waits, even if it names another's job") {
+  const SharedWorker shared;
+  const oc::Cluster alice = shared.connect("alice");
+  const oc::Cluster bob = shared.connect("bob");
+  const Stuck scope;
+  scope.run([&] { slow_op(alice.devices()[0], 1h); });
+  await_causes(shared.as("alice", {"why"}), {"running"});
+
+  const Json jobs = Json::parse(run(shared.as("bob", {"why", "--json"})).out)["jobs"];
+  CHECK(column(column(jobs, "job"), "job_name") == Json{"bob"});
+  CHECK(jobs[0]["causes"].empty());
+  check_exit(run(shared.as("bob", {"why", "--job", "alice"})), 4, "there is no job");
+  CHECK(ctl_json(shared.worker, {"why"})["jobs"].size() == 2);
 }
 
 TEST_CASE("a wait for memory names its holders, as far as the token may know them") {

@@ -2,7 +2,6 @@ target_sources(
   opchainctl
   PRIVATE causes.cc
           directory.cc
-          replacement.cc
           requests.cc
           timeline.cc
           trace.cc

@@ -28,8 +28,10 @@ std::string subject_in(const Site& site, std::string_view what) {
   return fmt::format("{}/{}/{}", site.worker->incarnation(), site.session->number(), what);
 }
 
+std::string key_of(const Site& site) { return fmt::format("{}", fmt::ptr(site.wait)); }
+
 std::string op_on_worker(const Site& site) {
-  return fmt::format("{} on {}", site.wait->op(), site.worker->worker());
+  return fmt::format("{} on {}", site.wait->op(), site.worker->who.label());
 }
 
 // Whatever a client has yet to send, a broken connection is the better explanation.
@@ -52,7 +54,7 @@ Cause missing(const Site& site) {
   const v1::Wait::Missing& lack = site.wait->missing();
   return {
       Cause::kMissingInput,
-      subject_in(site, std::to_string(lack.id())),
+      subject_in(site, predicate_of(*site.wait)),
       site.wait->age_ms(),
       fmt::format("{} {} {}, and the client has sent no op that defines it.", op_on_worker(site),
                   lack.is_chain() ? "follows chain id" : "needs object", lack.id()),
@@ -65,11 +67,12 @@ Cause unfinished_upload(const Site& site) {
   return {idle_ms >= kIdleMs ? Cause::kIdleClient : Cause::kRunning,
           subject_in(site, "upload"),
           site.wait->age_ms(),
-          fmt::format("{} has had {} of {}.", op_on_worker(site),
+          fmt::format("{} has had {} of {} from the client.", op_on_worker(site),
                       format_bytes(upload.received_bytes()), format_bytes(upload.bytes())),
           {{"received_bytes", "", bytes_value(upload.received_bytes())},
            {"bytes", "", bytes_value(upload.bytes())},
-           {"idle_ms", "", duration_value(idle_ms)}}};
+           {"idle_ms", "", duration_value(idle_ms)}},
+          key_of(site)};
 }
 
 Cause shortage(const Site& site) {
@@ -114,17 +117,19 @@ std::string predicate_of_work(const v1::Wait& wait) {
 
 std::string predicate_of_ranks(const v1::Wait::Ranks& ranks) {
   if (ranks.absent().empty()) return "is exchanging data";
-  if (ranks.own().kind() == v1::Rendezvous::RECV && ranks.own().peer() < 0) {
-    return "waits for any rank";
-  }
+  if (takes_any_rank(ranks.own())) return "waits for any rank";
   std::vector<std::string> numbers;
   for (const std::uint32_t rank : ranks.absent()) numbers.push_back(std::to_string(rank));
   return fmt::format("waits for rank{} {}", numbers.size() == 1 ? "" : "s", list_of(numbers));
 }
 
+bool is_message(const v1::Rendezvous& own) {
+  return own.kind() == v1::Rendezvous::SEND || own.kind() == v1::Rendezvous::RECV;
+}
+
 std::string counterpart_of(const Site& site) {
   const v1::Rendezvous& own = site.wait->ranks().own();
-  if (own.kind() == v1::Rendezvous::SEND || own.kind() == v1::Rendezvous::RECV) {
+  if (is_message(own)) {
     return fmt::format("a {} rank {} with tag {}",
                        own.kind() == v1::Rendezvous::SEND ? "recv from" : "send to", own.rank(),
                        own.tag());
@@ -139,6 +144,17 @@ std::string_view to_string(Cause::Kind kind) {
       {"deadlock", "unreachable_worker", "disconnected_client", "missing_input", "idle_client",
        "absent_rank", "memory", "worker_not_asked", "not_listed", "running"});
   return kNames.at(kind);
+}
+
+void count_lacks(Cause& cause, std::size_t lacks) {
+  cause.facts.push_back({"missing", "", count_value(lacks)});
+  if (lacks == 1) return;
+  cause.sentence +=
+      fmt::format(" That is only the oldest of {} things that it has yet to send there.", lacks);
+}
+
+bool takes_any_rank(const v1::Rendezvous& own) {
+  return own.kind() == v1::Rendezvous::RECV && own.peer() < 0;
 }
 
 std::string predicate_of(const v1::Wait& wait) {
@@ -197,15 +213,15 @@ Cause unknown_worker(const Site& site, const Snapshot& snapshot, const std::stri
   return cause;
 }
 
-Cause not_listed(const Site& site, const v1::ListWaitsResponse& worker) {
+Cause not_listed(const Site& site, const WorkerWaits& worker) {
   return {Cause::kNotListed, std::to_string(worker.incarnation()), site.wait->age_ms(),
-          fmt::format("{} has more waits than it lists.", worker.worker())};
+          fmt::format("{} has more waits than it lists.", worker.who.label())};
 }
 
 Cause deadlock(std::span<const Site> cycle, std::uint64_t age_ms) {
   std::vector<std::string> ops;
   for (const Site& site : cycle) ops.push_back(op_on_worker(site));
-  return {Cause::kDeadlock, fmt::format("{}", fmt::ptr(cycle.front().wait)), age_ms,
+  return {Cause::kDeadlock, key_of(cycle.front()), age_ms,
           fmt::format("these wait for each other: {}.", list_of(ops))};
 }
 
@@ -215,9 +231,9 @@ Cause absence(const Site& site, std::span<const Absentee> absentees, std::uint64
   Value::List ranks;
   const v1::SessionWaits* session = site.session;
   for (const Absentee& each : absentees) {
-    names.push_back(fmt::format("rank {} ({})", each.rank, each.worker));
-    ranks.push_back(
-        {Record{{"rank", "", count_value(each.rank)}, {"worker", "", text_value(each.worker)}}});
+    names.push_back(fmt::format("rank {} ({})", each.rank, each.worker.label()));
+    ranks.push_back({Record{{"rank", "", count_value(each.rank)},
+                            {"worker", "", text_value(each.worker.name)}}});
     if (each.session != nullptr && each.session->disconnected()) session = each.session;
   }
   const bool idle = idle_ms >= kIdleMs;
@@ -226,7 +242,9 @@ Cause absence(const Site& site, std::span<const Absentee> absentees, std::uint64
       fmt::format("{}/{}", own.group(), fmt::join(names, ",")),
       site.wait->age_ms(),
       fmt::format("the client has not issued {} on {}.", counterpart_of(site), list_of(names)),
-      {{"ranks", "", {std::move(ranks)}}, {"idle_ms", "", duration_value(idle_ms)}}};
+      {{"ranks", "", {std::move(ranks)}}, {"idle_ms", "", duration_value(idle_ms)}},
+      // One op serves all the ranks that wait in a turn, but only one send or recv.
+      is_message(own) ? key_of(site) : std::to_string(own.first())};
   if (!session->disconnected()) {
     cause.sentence += idle ? fmt::format(" It has sent no op for {}.", age(idle_ms))
                            : " It is issuing other ops.";

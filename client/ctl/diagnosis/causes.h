@@ -29,10 +29,18 @@ struct Cause {
   std::uint64_t age_ms;
   std::string sentence;
   Record facts = {};
+  // What the client has yet to send, if that is the cause. Merged causes may differ in this.
+  std::string lack = {};
 };
 
 // As in JSON: "idle_client".
 std::string_view to_string(Cause::Kind kind);
+
+// For a cause that speaks for others, which have so many different lacks between them.
+void count_lacks(Cause& cause, std::size_t lacks);
+
+// Whether it is a recv that any one rank can satisfy.
+bool takes_any_rank(const v1::Rendezvous& own);
 
 // What the wait is for, as in "waits for rank 2".
 std::string predicate_of(const v1::Wait& wait);
@@ -44,13 +52,13 @@ Cause in_flight(const Site& site);
 // `name` may be empty.
 Cause unknown_worker(const Site& site, const Snapshot& snapshot, const std::string& name,
                      const std::string& address);
-Cause not_listed(const Site& site, const v1::ListWaitsResponse& worker);
+Cause not_listed(const Site& site, const WorkerWaits& worker);
 Cause deadlock(std::span<const Site> cycle, std::uint64_t age_ms);
 
 // A rank that has no op for what another waits in.
 struct Absentee {
   std::uint32_t rank;
-  std::string worker;
+  WorkerName worker;
   // Null if it doesn't have the group yet.
   const v1::SessionWaits* session;
 };

@@ -26,8 +26,8 @@ bool answers(const Rendezvous& own, const Rendezvous& other) {
 }  // namespace
 
 Directory::Directory(const Snapshot& snapshot) : snapshot_(snapshot) {
-  for (const v1::ListWaitsResponse& worker : snapshot.workers) {
-    for (const v1::SessionWaits& session : worker.sessions()) enter({&worker, &session});
+  for (const WorkerWaits& worker : snapshot.workers) {
+    for (const v1::SessionWaits& session : worker.answer.sessions()) enter({&worker, &session});
   }
 }
 
@@ -87,8 +87,8 @@ Directory::Dependencies Directory::follow_local(const Site& site) const {
 // The source has a wait for the request until the tensor is ready.
 Directory::Dependencies Directory::follow_transfer(const Site& site) const {
   const v1::Wait::Transfer& transfer = site.wait->transfer();
-  if (std::ranges::count(snapshot_.workers, transfer.incarnation(),
-                         &v1::ListWaitsResponse::incarnation) == 0) {
+  if (std::ranges::count(snapshot_.workers, transfer.incarnation(), &WorkerWaits::incarnation) ==
+      0) {
     return {.causes = {unknown_worker(site, snapshot_, "", transfer.address())}};
   }
   const auto found = sessions_.find({transfer.incarnation(), transfer.session()});
@@ -108,40 +108,45 @@ Directory::Dependencies Directory::follow_ranks(const Site& site) const {
   if (listed == rosters_.end()) return {};
   const v1::GroupSeat& roster = *listed->second;
 
-  Dependencies found;
+  // The other rank's op, or its group, may have come and gone between the two answers.
+  const bool settled = site.wait->age_ms() > snapshot_.window_ms;
+  Dependencies found{.needs_one = takes_any_rank(own)};
   std::vector<Absentee> absentees;
   for (int rank = 0; rank < roster.workers_size(); ++rank) {
-    const std::string& worker = roster.workers(rank);
+    const std::string& address = roster.addresses(rank);
     const bool absent = std::ranges::binary_search(ranks.absent(), rank);
     const auto seat = seats_.find({own.group(), rank});
-    if (seat == seats_.end() && !has_answered(worker)) {
+    if (seat == seats_.end()) {
       // Once all have joined, a rank is suspect only if it has failed to answer.
       const bool takes_part = own.kind() == Rendezvous::COLLECTIVE || own.peer() == rank;
-      if (absent || (ranks.absent().empty() && takes_part && !snapshot_.unanswered.empty())) {
-        found.causes.push_back(unknown_worker(site, snapshot_, worker, roster.addresses(rank)));
+      const bool suspect = ranks.absent().empty() && takes_part && !snapshot_.unanswered.empty();
+      if (const WorkerWaits* const worker = worker_at(address)) {
+        if (absent) absentees.emplace_back(rank, worker->who, nullptr);
+      } else if ((absent && settled) || suspect) {
+        found.causes.push_back(unknown_worker(site, snapshot_, roster.workers(rank), address));
       }
     } else if (!absent) {
       continue;
-    } else if (seat == seats_.end()) {
-      absentees.emplace_back(rank, worker, nullptr);
     } else if (const std::optional<std::size_t> other = find_counterpart(own, seat->second)) {
       const v1::Wait& wait = *waits_[*other].wait;
       const v1::Rendezvous& theirs = wait.ranks().own();
       const bool has_arrived = wait.has_ranks() && theirs.group() == own.group() &&
                                std::cmp_equal(theirs.rank(), rank) && answers(own, theirs);
+      if (has_arrived && found.needs_one) return {};
       if (!has_arrived) found.waits.push_back(*other);
-    } else if (seat->second.site.session->unlisted() > 0) {
-      found.causes.push_back(not_listed(site, *seat->second.site.worker));
+    } else if (const Site& theirs = seat->second.site; theirs.session->unlisted() > 0) {
+      found.causes.push_back(not_listed(site, *theirs.worker));
     } else {
-      absentees.emplace_back(rank, worker, seat->second.site.session);
+      absentees.emplace_back(rank, theirs.worker->who, theirs.session);
     }
   }
 
-  // The other rank's op may have come and gone between the two answers.
-  const bool settled = site.wait->age_ms() > snapshot_.window_ms;
-  const bool has_a_sender = own.kind() == Rendezvous::RECV && !found.waits.empty();
-  if (!absentees.empty() && settled && !has_a_sender) {
-    found.causes.push_back(absence(site, absentees, idle_ms_.at(job_key(site))));
+  if (absentees.empty() || !settled) return found;
+  Cause cause = absence(site, absentees, idle_ms_.at(job_key(site)));
+  if (found.needs_one && !found.waits.empty()) {
+    found.last_resort = std::move(cause);
+  } else {
+    found.causes.push_back(std::move(cause));
   }
   return found;
 }
@@ -164,8 +169,10 @@ std::optional<std::size_t> Directory::find_counterpart(const Rendezvous& own,
   return std::nullopt;
 }
 
-bool Directory::has_answered(const std::string& worker) const {
-  return std::ranges::count(snapshot_.workers, worker, &v1::ListWaitsResponse::worker) > 0;
+const WorkerWaits* Directory::worker_at(const std::string& address) const {
+  const auto found = std::ranges::find_if(
+      snapshot_.workers, [&](const WorkerWaits& each) { return each.who.address == address; });
+  return found == snapshot_.workers.end() ? nullptr : &*found;
 }
 
 }  // namespace opchain::ctl

@@ -10,14 +10,18 @@
 namespace opchain::ctl {
 
 // Workers are known by their incarnations, and ranks by their groups' ids, so it doesn't matter how
-// an address is spelled.
+// an address is spelled, or what a worker is called.
 class Directory {
  public:
-  // At least one of these has an entry.
+  // There is at least one wait or cause.
   struct Dependencies {
     // Places in waits().
     std::vector<std::size_t> waits = {};
     std::vector<Cause> causes = {};
+    // Whether any one of them would do.
+    bool needs_one = false;
+    // The ranks that could still send. They are a cause only if none of `waits` can end.
+    std::optional<Cause> last_resort = {};
   };
 
   explicit Directory(const Snapshot& snapshot);
@@ -46,7 +50,8 @@ class Directory {
   Dependencies follow_ranks(const Site& site) const;
   // The wait that holds back that seat's side of `own`, if it has been issued.
   std::optional<std::size_t> find_counterpart(const v1::Rendezvous& own, const Seat& seat) const;
-  bool has_answered(const std::string& worker) const;
+  // Null unless one that has answered was given by that very address.
+  const WorkerWaits* worker_at(const std::string& address) const;
 
   const Snapshot& snapshot_;
   std::vector<Site> waits_;

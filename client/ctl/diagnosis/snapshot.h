@@ -4,12 +4,20 @@
 #include <string>
 #include <vector>
 
+#include "client/ctl/diagnosis/worker_name.h"
 #include "opchain/v1/diagnosis.pb.h"
 
 namespace opchain::ctl {
 
+struct WorkerWaits {
+  std::uint64_t incarnation() const { return answer.incarnation(); }
+
+  WorkerName who;
+  v1::ListWaitsResponse answer;
+};
+
 struct Snapshot {
-  std::vector<v1::ListWaitsResponse> workers;
+  std::vector<WorkerWaits> workers;
   // The addresses of those that were asked in vain.
   std::vector<std::string> unanswered;
   // How far apart the answers may be. Waits that are older than this all held at once.
@@ -18,7 +26,7 @@ struct Snapshot {
 
 // A session in a snapshot, and perhaps one of its waits.
 struct Site {
-  const v1::ListWaitsResponse* worker = nullptr;
+  const WorkerWaits* worker = nullptr;
   const v1::SessionWaits* session = nullptr;
   const v1::Wait* wait = nullptr;
 };

@@ -1,7 +1,6 @@
 #include "client/ctl/diagnosis/timeline.h"
 
 #include <absl/container/flat_hash_map.h>
-#include <absl/strings/str_replace.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -9,17 +8,12 @@
 #include <queue>
 
 #include "client/ctl/records.h"
-#include "core/text.h"
+#include "core/json.h"
 
 namespace opchain::ctl {
 namespace {
 
 using v1::TraceEvent;
-
-// As printable() leaves no control character and no invalid byte, two escapes make it JSON.
-std::string json_string(std::string_view text) {
-  return '"' + absl::StrReplaceAll(printable(text), {{"\\", "\\\\"}, {"\"", "\\\""}}) + '"';
-}
 
 // The format counts microseconds.
 std::string microseconds(std::uint64_t ns) { return fmt::format("{}.{:03}", ns / 1000, ns % 1000); }
@@ -81,7 +75,7 @@ class Timeline {
     shift_ns_ = (trace.origin - zero) / std::chrono::nanoseconds(1);
     const std::string note =
         trace.dropped == 0 ? "" : fmt::format(" ({} later events dropped)", trace.dropped);
-    name("process_name", process_, trace.worker + note);
+    name("process_name", process_, trace.who.label() + note);
 
     using TrackKey = std::tuple<std::uint64_t, std::uint64_t, TraceEvent::Kind>;
     std::map<TrackKey, std::vector<Span>> tracks;

@@ -17,15 +17,24 @@ class WaitGraph {
  public:
   explicit WaitGraph(const Snapshot& snapshot)
       : directory_(snapshot), window_ms_(snapshot.window_ms), nodes_(directory_.waits().size()) {
+    std::vector<std::size_t> unblocked;
     for (std::size_t wait = 0; wait < nodes_.size(); ++wait) {
-      Directory::Dependencies dependencies = directory_.dependencies_of(wait);
-      for (const std::size_t other : dependencies.waits) nodes_[other].waiters.push_back(wait);
-      nodes_[wait].awaited = std::move(dependencies.waits);
-      for (Cause& cause : dependencies.causes) add_root(wait, std::move(cause));
+      Directory::Dependencies needs = directory_.dependencies_of(wait);
+      for (const std::size_t other : needs.waits) nodes_[other].waiters.push_back(wait);
+      Node& node = nodes_[wait];
+      node.awaited = std::move(needs.waits);
+      node.last_resort = std::move(needs.last_resort);
+      node.blockers = node.awaited.size();
+      if (needs.needs_one) node.blockers = needs.causes.empty() ? 1 : 0;
+      if (node.blockers == 0 || is_young(wait)) unblocked.push_back(wait);
+      for (Cause& cause : needs.causes) add_root(wait, std::move(cause));
     }
+    mark_live(std::move(unblocked));
+    take_last_resorts();
     for (std::size_t wait = 0; wait < nodes_.size(); ++wait) {
-      if (nodes_[wait].visit == Visit::kNotYet) find_cycles(wait);
+      if (!nodes_[wait].live && nodes_[wait].visit == Visit::kNotYet) find_cycles(wait);
     }
+    explain_young_cycles();
   }
 
   std::vector<Finding> findings() const {
@@ -40,6 +49,11 @@ class WaitGraph {
   struct Node {
     std::vector<std::size_t> awaited;
     std::vector<std::size_t> waiters;
+    std::optional<Cause> last_resort;
+    // How many more of `awaited` must be live for it to be.
+    std::size_t blockers = 0;
+    // Whether it can end, once the causes that it leads to are gone.
+    bool live = false;
     Visit visit = Visit::kNotYet;
     bool deadlocked = false;
   };
@@ -48,15 +62,25 @@ class WaitGraph {
     // Those that meet it directly. The first is the one that it speaks of.
     std::vector<std::size_t> waits = {};
     std::vector<Site> cycle = {};
+    absl::flat_hash_set<std::string> lacks = {};
+  };
+  struct Step {
+    std::size_t wait;
+    std::size_t next;  // Among the steps, towards the root.
   };
 
   const Site& site(std::size_t wait) const { return directory_.waits()[wait]; }
 
+  // Young waits may never have held at once.
+  bool is_young(std::size_t wait) const {
+    return site(wait).wait->age_ms() <= window_ms_ + kShortestDeadlockMs;
+  }
+
   Root& add_root(std::size_t wait, Cause cause) {
     const auto [entry, is_new] = root_places_.try_emplace(
         std::tuple(job_key(site(wait)), cause.kind, cause.subject), roots_.size());
-    if (is_new) return roots_.emplace_back(std::move(cause), std::vector{wait});
-    Root& root = roots_[entry->second];
+    Root& root = is_new ? roots_.emplace_back(cause) : roots_[entry->second];
+    if (!cause.lack.empty()) root.lacks.insert(cause.lack);
     root.waits.push_back(wait);
     if (cause.age_ms > root.cause.age_ms) {
       root.cause = std::move(cause);
@@ -65,7 +89,32 @@ class WaitGraph {
     return root;
   }
 
-  // Depth first, and without recursion, as a path may be thousands of waits long.
+  // These, and then each wait that has enough live ones among those that it awaits.
+  void mark_live(std::vector<std::size_t> waits) {
+    while (!waits.empty()) {
+      Node& node = nodes_[waits.back()];
+      waits.pop_back();
+      if (std::exchange(node.live, true)) continue;
+      for (const std::size_t waiter : node.waiters) {
+        std::size_t& blockers = nodes_[waiter].blockers;
+        if (blockers > 0 && --blockers == 0) waits.push_back(waiter);
+      }
+    }
+  }
+
+  void take_last_resorts() {
+    std::vector<std::size_t> rescued;
+    for (std::size_t wait = 0; wait < nodes_.size(); ++wait) {
+      const Node& node = nodes_[wait];
+      if (node.live || !node.last_resort) continue;
+      add_root(wait, *node.last_resort);
+      rescued.push_back(wait);
+    }
+    mark_live(std::move(rescued));
+  }
+
+  // Among the waits that aren't live, each of which awaits another such. Depth first, and without
+  // recursion, as a path may be thousands of waits long.
   void find_cycles(std::size_t start) {
     std::vector<std::size_t> path{start};
     std::vector<std::size_t> tried{0};
@@ -79,6 +128,7 @@ class WaitGraph {
         continue;
       }
       const std::size_t next = node.awaited[tried.back()++];
+      if (nodes_[next].live) continue;
       if (nodes_[next].visit == Visit::kOpen) {
         add_cycle({std::ranges::find(path, next), path.end()});
       } else if (nodes_[next].visit == Visit::kNotYet) {
@@ -92,40 +142,55 @@ class WaitGraph {
   void add_cycle(std::span<const std::size_t> waits) {
     std::vector<Site> cycle;
     std::uint64_t age_ms = UINT64_MAX;
-    bool has_a_way_out = false;
     for (const std::size_t wait : waits) {
       if (nodes_[wait].deadlocked) return;
       const v1::Wait& each = *cycle.emplace_back(site(wait)).wait;
       age_ms = std::min(age_ms, each.age_ms());
-      has_a_way_out |= each.ranks().own().peer() < 0 && nodes_[wait].awaited.size() > 1;
-    }
-    // Young waits may never have held at once, and a recv from any rank needs only one.
-    if (age_ms <= window_ms_ + kShortestDeadlockMs || has_a_way_out) {
-      add_root(waits.back(), in_flight(cycle.back()));
-      return;
     }
     for (const std::size_t wait : waits) nodes_[wait].deadlocked = true;
     add_root(waits.back(), deadlock(cycle, age_ms)).cycle = cycle;
   }
 
-  // Breadth first, so the last step to be reached is the farthest.
-  Finding trace_back(const Root& root) const {
-    struct Step {
-      std::size_t wait;
-      std::size_t next;  // In `steps`, towards the root.
-    };
+  // A wait that still leads to no root leads to a cycle with a young wait in it.
+  void explain_young_cycles() {
+    std::vector<std::size_t> rooted;
+    for (const Root& root : roots_)
+      rooted.insert(rooted.end(), root.waits.begin(), root.waits.end());
+    absl::flat_hash_set<std::size_t> explained;
+    walk_back(rooted, explained);
+    for (std::size_t wait = 0; wait < nodes_.size(); ++wait) {
+      if (explained.contains(wait) || !is_young(wait)) continue;
+      add_root(wait, in_flight(site(wait)));
+      walk_back({&wait, 1}, explained);
+    }
+  }
+
+  // To all that these hold up and that haven't been `reached`. Breadth first, so the last step is
+  // the farthest.
+  std::vector<Step> walk_back(std::span<const std::size_t> waits,
+                              absl::flat_hash_set<std::size_t>& reached) const {
     std::vector<Step> steps;
-    absl::flat_hash_set<std::size_t> reached;
     const auto reach = [&](std::size_t wait, std::size_t next) {
       if (reached.insert(wait).second) steps.push_back({wait, next});
     };
     // Backwards, so that among paths of one length the oldest wait's wins.
-    for (auto wait = root.waits.rbegin(); wait != root.waits.rend(); ++wait) reach(*wait, kNone);
-
-    Finding finding{root.cause, 0, root.cycle};
+    for (auto wait = waits.rbegin(); wait != waits.rend(); ++wait) reach(*wait, kNone);
     for (std::size_t n = 0; n < steps.size(); ++n) {
-      finding.ops += site(steps[n].wait).wait->ops();
       for (const std::size_t waiter : nodes_[steps[n].wait].waiters) reach(waiter, n);
+    }
+    return steps;
+  }
+
+  Finding trace_back(const Root& root) const {
+    Finding finding{root.cause, 0, root.cycle};
+    if (!root.lacks.empty()) count_lacks(finding.cause, root.lacks.size());
+    absl::flat_hash_set<std::size_t> reached;
+    std::vector<Step> steps = walk_back(root.waits, reached);
+    for (const Step& step : steps) finding.ops += site(step.wait).wait->ops();
+    if (root.lacks.size() > 1) {
+      // The path must end at the lack that the cause speaks of.
+      reached.clear();
+      steps = walk_back(std::span(root.waits).first(1), reached);
     }
     for (std::size_t n = steps.size() - 1; root.cycle.empty() && n != kNone; n = steps[n].next) {
       finding.path.push_back(site(steps[n].wait));

@@ -31,7 +31,7 @@ struct Job {
 };
 
 Snapshot take_snapshot(const GlobalOptions& global, const std::string& job, Printer& printer) {
-  const Workers workers(global);
+  Workers workers(global);
   v1::ListWaitsRequest request;
   request.set_job(job);
   const auto begin = std::chrono::steady_clock::now();
@@ -49,12 +49,9 @@ Snapshot take_snapshot(const GlobalOptions& global, const std::string& job, Prin
     }
     auto& [waits, elapsed] = *answer;
     snapshot.window_ms = std::max<std::uint64_t>(snapshot.window_ms, elapsed.count());
-    // One worker may have been given under two addresses.
-    if (std::ranges::count(snapshot.workers, waits.incarnation(),
-                           &v1::ListWaitsResponse::incarnation) == 0) {
-      snapshot.workers.push_back(std::move(waits));
-    }
+    snapshot.workers.push_back({{waits.worker(), address}, std::move(waits)});
   }
+  mark_shared_names(snapshot.workers);
   return snapshot;
 }
 
@@ -65,8 +62,8 @@ auto urgency(const Finding& finding) {
 
 std::vector<Job> group_by_job(const Snapshot& snapshot) {
   std::map<std::string, Job> by_key;
-  for (const v1::ListWaitsResponse& worker : snapshot.workers) {
-    for (const v1::SessionWaits& session : worker.sessions()) {
+  for (const WorkerWaits& worker : snapshot.workers) {
+    for (const v1::SessionWaits& session : worker.answer.sessions()) {
       Job& job = by_key[job_key({&worker, &session})];
       job.client = &session.client();
       for (const v1::Wait& wait : session.waits()) job.ops += wait.ops();
@@ -92,7 +89,8 @@ std::vector<Job> group_by_job(const Snapshot& snapshot) {
 }
 
 Value describe(const Site& step) {
-  return {Record{{"worker", "", text_value(step.worker->worker())},
+  return {Record{{"worker", "", text_value(step.worker->who.name)},
+                 {"address", "", text_value(step.worker->who.address)},
                  {"session", "", count_value(step.session->number())},
                  {"device", "", text_value(step.wait->device())},
                  {"op", "", text_value(step.wait->op())},
@@ -143,7 +141,7 @@ void add_lines(const Finding& finding, Lines& lines) {
     }
     const v1::Wait& wait = *path[n].wait;
     lines.push_back(
-        fmt::format("      {}: {} {}{}", path[n].worker->worker(), wait.op(), predicate_of(wait),
+        fmt::format("      {}: {} {}{}", path[n].worker->who.label(), wait.op(), predicate_of(wait),
                     wait.ops() > 1 ? fmt::format(", with {} behind it", wait.ops() - 1) : ""));
   }
 }

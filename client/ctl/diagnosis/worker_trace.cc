@@ -25,8 +25,15 @@ bool read_once(const AdminClient& worker, const v1::ReadTraceRequest& request, W
   }
   trace.dropped = response.dropped();
   trace.events += response.batch().events_size();
+  trace.saw_job |= !response.batch().sessions().empty();
   if (response.has_batch()) trace.batches.push_back(std::move(*response.mutable_batch()));
   return response.more();
+}
+
+bool has_session_of(const AdminClient& worker, const std::string& job) {
+  v1::ListWaitsRequest request;
+  request.set_job(job);
+  return !ask(worker, request).sessions().empty();
 }
 
 }  // namespace
@@ -39,7 +46,7 @@ WorkerTrace collect_trace(const AdminClient& worker, const TraceOptions& options
   const v1::StartTraceResponse started = ask(worker, start);
   const Time end = Clock::now() + options.duration;
 
-  WorkerTrace trace{started.worker(), started.incarnation()};
+  WorkerTrace trace{{started.worker(), worker.address()}};
   v1::ReadTraceRequest request;
   request.set_trace(started.trace());
   try {
@@ -50,6 +57,7 @@ WorkerTrace collect_trace(const AdminClient& worker, const TraceOptions& options
       if (reads < kQuickReads) continue;
       std::this_thread::sleep_until(std::min(Clock::now() + kReadInterval, end));
     }
+    if (!options.job.empty() && !trace.saw_job) trace.saw_job = has_session_of(worker, options.job);
   } catch (const Error& error) {
     trace.failure = Status(error);
   }

@@ -6,17 +6,19 @@
 
 #include "client/ctl/admin_client.h"
 #include "client/ctl/commands.h"
+#include "client/ctl/diagnosis/worker_name.h"
 #include "core/loop.h"
 #include "opchain/v1/diagnosis.pb.h"
 
 namespace opchain::ctl {
 
 struct WorkerTrace {
-  std::string worker;
-  std::uint64_t incarnation = 0;
+  WorkerName who;
   std::vector<v1::TraceBatch> batches = {};
   std::uint64_t events = 0;
   std::uint64_t dropped = 0;
+  // Whether the job that was asked for has run an op here, or had a session at the end.
+  bool saw_job = false;
   // When its times count from, by this process's clock, and by how much that may be off.
   Time origin = {};
   Duration uncertainty = Duration::max();
