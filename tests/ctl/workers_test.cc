@@ -142,7 +142,7 @@ TEST_CASE("A missing or wrong token is refused", "[D7][cpu]") {
   CHECK_THAT(finished.out + finished.err, !Contains("not-the-token") && !Contains(kToken));
 }
 
-TEST_CASE("--credentials reaches a worker with TLS, also to put an object", "[D7][cpu]") {
+TEST_CASE("Credentials reach a worker with TLS, also to put an object", "[D7][cpu]") {
   const WorkerProcess worker({.flags = {"--mutual-tls=true"}, .tls = Authority::usual().issue()});
   const Scratch scratch;
   const auto with_tls = [&](Words words) {
