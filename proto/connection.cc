@@ -60,12 +60,17 @@ Connection::Connection(const Address& address, const std::shared_ptr<Tls>& tls)
 // gRPC 1.51 never closes a connection that becomes ready after its channel has gone, as one to a
 // worker that was stopped does. So an attempt that is under way is first made to fail.
 Connection::~Connection() {
-  if (channel_ == nullptr || channel_->GetState(false) != GRPC_CHANNEL_CONNECTING) return;
+  if (channel_ == nullptr || channel_->GetState(false) == GRPC_CHANNEL_READY) return;
   if (const std::lock_guard lock(sockets_->mutex); !sockets_->latest) return;
+  // It takes a millisecond. Slices are counted, as this process may itself be stopped meanwhile.
+  constexpr std::chrono::milliseconds kSlice{20};
   sever();
-  constexpr std::chrono::milliseconds kPatience{100};
-  channel_->WaitForStateChange(GRPC_CHANNEL_CONNECTING,
-                               std::chrono::system_clock::now() + kPatience);
+  for (int slices = 100; slices > 0 && channel_->GetState(false) == GRPC_CHANNEL_CONNECTING;
+       --slices) {
+    channel_->WaitForStateChange(GRPC_CHANNEL_CONNECTING,
+                                 std::chrono::system_clock::now() + kSlice);
+    sever();
+  }
 }
 
 void Connection::sever() const {

@@ -78,7 +78,7 @@ void Program::take(const Step& step) {
   if (step.needs_group && crew_.devices.size() < 2) return;
   task_.step(step.name);
   (this->*step.take)();
-  if (!plant_.empty() && step.needs_group && dice_.one_in(20)) make_mistake();
+  if (!plant_.empty() && step.needs_group && dice_.one_in(3)) make_mistake();
 }
 
 void Program::make_mistake() {
