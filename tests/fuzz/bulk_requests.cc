@@ -162,7 +162,7 @@ class Exchange {
   WorkerOptions options_ = worker_options();
   DataPlane plane_{loop_, reactor_, config_, options_.devices, nullptr};
   Worker worker_{loop_, plane_.peers, plane_.fabric, std::move(options_)};
-  Connections connections_{loop_, config_.limits};
+  Connections connections_{loop_, reactor_, config_.limits.stranger_timeout, {}};
   Frontend frontend_{config_, loop_, nullptr, worker_, plane_, {}, Gate(worker_, connections_)};
 
   std::shared_ptr<Endpoint> endpoint_;
