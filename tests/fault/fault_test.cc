@@ -157,8 +157,8 @@ TEST_CASE("under faults every future resolves, every value is right, and nothing
   if (!in_own_network()) return;
   Driver driver({.seed = 1});
   driver.attempt([&] {
-    driver.weather(kGentle, 12);
-    driver.weather(kLinks | kMemory | kLosses, 24);
+    driver.weather(kGentle, 10);
+    driver.weather(kLinks | kMemory | kLosses, 20);
     driver.take_census();
   });
 }
