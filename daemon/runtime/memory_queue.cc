@@ -17,7 +17,9 @@ struct Prospects {
   // Transfers also need other workers, which may be short of memory themselves. Within one session
   // the order of issue rules out a cycle, so only there do they count.
   std::uint64_t transfer = kNever;
-  // Those of them that have begun.
+  // The same without exports, which whoever they are for may never ask for.
+  std::uint64_t asked = kNever;
+  // Those that have begun.
   std::uint64_t moving = kNever;
 
   void add(const Op& op) {
@@ -26,6 +28,7 @@ struct Prospects {
     if (running || op.awake()) arrival = std::min(arrival, op.arrival);
     if (op.wait != Wait::kPeer) return;
     transfer = std::min(transfer, op.arrival);
+    asked = std::min(asked, op.arrival);
     const bool awaits_source = op.type->is_transfer && op.outputs[0]->value.storage == nullptr;
     if (!awaits_source) moving = std::min(moving, op.arrival);
   }
@@ -33,6 +36,7 @@ struct Prospects {
 
 Prospects survey(const Session& session) {
   Prospects prospects{.transfer = session.oldest_transfer().value_or(kNever),
+                      .asked = session.oldest_hold(),
                       .moving = session.oldest_hold()};
   for (const Chain& chain : session.chains()) {
     if (!chain.queue.empty()) prospects.add(chain.queue.front());
@@ -48,6 +52,17 @@ Prospects survey(const Session& session) {
 bool follows_a_collective(const Op& op) {
   return std::ranges::any_of(op.chain->posted, [&](const Op& earlier) {
     return earlier.in_lockstep && earlier.weight > 0 && earlier.arrival < op.arrival;
+  });
+}
+
+// Whether a later send, or another call of one rank alone, is queued. Unlike all else, an op that
+// was issued earlier may be waiting for that.
+bool precedes_a_lone_call(const Op& op) {
+  return std::ranges::any_of(op.session.chains(), [&](const Chain& chain) {
+    return std::ranges::any_of(chain.queue, [&](const Op& later) {
+      return later.arrival >= op.arrival && !later.in_lockstep && later.extras != nullptr &&
+             !later.extras->turns.empty();
+    });
   });
 }
 
@@ -130,8 +145,10 @@ void MemoryQueue::refuse_one_without_hope() {
                                 : anywhere;
     if (work.arrival < arrival || work.start < reservation->since_ || own.moving < arrival)
       continue;
-    if (reservation->patience_.pending() &&
-        (own.transfer < arrival || follows_a_collective(reservation->op_))) {
+    const bool is_patient = reservation->patience_.pending();
+    if (is_patient && own.transfer < arrival) continue;
+    if ((own.asked < arrival || follows_a_collective(reservation->op_)) &&
+        (is_patient || !precedes_a_lone_call(reservation->op_))) {
       continue;
     }
     reservation->refusal_ = account.shortage(reservation->bytes_);

@@ -84,6 +84,28 @@ TEST_CASE("an op doesn't wait for ever for memory from a transfer that needs a l
   CHECK(ints(returned.to_device(b)) == iota(3));
 }
 
+TEST_CASE("an op waits for memory behind a slow rank or source for as long as that takes",
+          "[cpu]") {
+  const TestCluster test(2, {.flags = {"--memory-limit=16MiB"},
+                             .yaml = "limits: {placeholder_timeout: 100ms, peer_timeout: 1m}"});
+  const oc::Device &a = test.devices[0], &b = test.devices[1];
+  const oc::Group group(test.devices);
+  std::vector parts = {mebibytes(6, a), mebibytes(6, b)};
+  test.cluster.sync();
+
+  test.workers[1]->process().signal(SIGSTOP);
+  if (GENERATE(true, false)) {
+    group.all_reduce(std::exchange(parts, {}));
+  } else {
+    const oc::Tensor late = oc::full({}, 1, DType::kUInt8, b).to_device(a);
+    oc::Scope().run([&] { oc::sum(std::exchange(parts, {})[0] + late); });
+  }
+  const oc::Future<oc::HostTensor> total = oc::sum(mebibytes(12, a)).fetch();
+  CHECK_FALSE(total.wait_for(500ms));
+  test.workers[1]->process().signal(SIGCONT);
+  CHECK_NOTHROW(total.get());
+}
+
 TEST_CASE("giving up on a stopped worker leaves no socket open when it goes on", "[cpu]") {
   WorkerProcess worker;
   const std::ptrdiff_t before = sockets_of(::getpid());
