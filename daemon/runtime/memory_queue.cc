@@ -17,8 +17,6 @@ struct Prospects {
   // Transfers also need other workers, which may be short of memory themselves. Within one session
   // the order of issue rules out a cycle, so only there do they count.
   std::uint64_t transfer = kNever;
-  // The same without exports, which whoever they are for may never ask for.
-  std::uint64_t asked = kNever;
   // Those that have begun.
   std::uint64_t moving = kNever;
 
@@ -28,7 +26,6 @@ struct Prospects {
     if (running || op.awake()) arrival = std::min(arrival, op.arrival);
     if (op.wait != Wait::kPeer) return;
     transfer = std::min(transfer, op.arrival);
-    asked = std::min(asked, op.arrival);
     const bool awaits_source = op.type->is_transfer && op.outputs[0]->value.storage == nullptr;
     if (!awaits_source) moving = std::min(moving, op.arrival);
   }
@@ -36,7 +33,6 @@ struct Prospects {
 
 Prospects survey(const Session& session) {
   Prospects prospects{.transfer = session.oldest_transfer().value_or(kNever),
-                      .asked = session.oldest_hold(),
                       .moving = session.oldest_hold()};
   for (const Chain& chain : session.chains()) {
     if (!chain.queue.empty()) prospects.add(chain.queue.front());
@@ -145,10 +141,8 @@ void MemoryQueue::refuse_one_without_hope() {
                                 : anywhere;
     if (work.arrival < arrival || work.start < reservation->since_ || own.moving < arrival)
       continue;
-    const bool is_patient = reservation->patience_.pending();
-    if (is_patient && own.transfer < arrival) continue;
-    if ((own.asked < arrival || follows_a_collective(reservation->op_)) &&
-        (is_patient || !precedes_a_lone_call(reservation->op_))) {
+    if ((own.transfer < arrival || follows_a_collective(reservation->op_)) &&
+        (reservation->patience_.pending() || !precedes_a_lone_call(reservation->op_))) {
       continue;
     }
     reservation->refusal_ = account.shortage(reservation->bytes_);

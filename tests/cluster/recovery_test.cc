@@ -84,7 +84,7 @@ TEST_CASE("an op doesn't wait for ever for memory from a transfer that needs a l
   CHECK(ints(returned.to_device(b)) == iota(3));
 }
 
-TEST_CASE("an op waits for memory behind a slow rank or source for as long as that takes",
+TEST_CASE("an op waits for memory behind a slow rank, source or target for as long as that takes",
           "[cpu]") {
   const TestCluster test(2, {.flags = {"--memory-limit=16MiB"},
                              .yaml = "limits: {placeholder_timeout: 100ms, peer_timeout: 1m}"});
@@ -94,9 +94,9 @@ TEST_CASE("an op waits for memory behind a slow rank or source for as long as th
   test.cluster.sync();
 
   test.workers[1]->process().signal(SIGSTOP);
-  if (GENERATE(true, false)) {
-    group.all_reduce(std::exchange(parts, {}));
-  } else {
+  SECTION("rank") { group.all_reduce(std::exchange(parts, {})); }
+  SECTION("target") { std::exchange(parts, {})[0].to_device(b); }
+  SECTION("source") {
     const oc::Tensor late = oc::full({}, 1, DType::kUInt8, b).to_device(a);
     oc::Scope().run([&] { oc::sum(std::exchange(parts, {})[0] + late); });
   }

@@ -17,7 +17,7 @@ Reached play_text(std::initializer_list<std::string> texts, const Setting& setti
   return play({batches}, setting);
 }
 
-TEST_CASE("an op doesn't wait for ever for the memory of an export that nobody fetches") {
+TEST_CASE("an op that waits for the memory of an unfetched export ends with its session") {
   const Reached succeeded = play_text({R"(
       ops { name: 'full' attributes { shape: 100 scalars { real: 1 } } outputs: 1 out_chain: 2 }
       ops { name: 'export' inputs: 1 outputs: 3 in_chain: 2 out_chain: 4 reply: 1 }

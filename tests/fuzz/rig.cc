@@ -207,7 +207,14 @@ class Rig {
       }
       if (std::clock() > deadline) return false;
       if (advance(horizon)) continue;
-      check_invariant(any_op([](Wait wait) { return wait == Wait::kRanks || wait == Wait::kPeer; }),
+      // Nobody here fetches an export, whose memory an op may be waiting for.
+      const bool exports = std::ranges::any_of(worker_.sessions(), [](const auto& entry) {
+        return entry.second->objects().oldest_export().has_value();
+      });
+      check_invariant(any_op([&](Wait wait) {
+                        return wait == Wait::kRanks || wait == Wait::kPeer ||
+                               (wait == Wait::kMemory && exports);
+                      }),
                       "every op ends");
       return false;
     }
