@@ -16,7 +16,7 @@ function(opchain_test name)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
   # The status is that of support/skip.h.
   set(common PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
-  catch_discover_tests(${name} TEST_SPEC "~[gpu]" ${common})
+  catch_discover_tests(${name} TEST_SPEC "~[gpu]~[.]" ${common})
   if(NOT arg_ON_EACH_DEVICE OR NOT OPCHAIN_HAS_CUDA)
     return()
   endif()
