@@ -35,6 +35,9 @@ struct Limits {
 
   // The wire.
   static constexpr std::size_t kMaxMessageBytes = 16 * kMiB;
+  // The first has room for the largest graph, and the second for a tunnel's segment.
+  static constexpr std::size_t kMaxParsedBytes = 192 * kMiB;
+  static constexpr std::size_t kMaxParsedBytesWithoutToken = 1 * kMiB;
   static constexpr std::size_t kChunkBytes = 256 * kKiB;
   static constexpr std::size_t kMaxInlineFetchBytes = 1 * kMiB;
   static constexpr std::size_t kMaxListedObjects = 10'000;

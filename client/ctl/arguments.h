@@ -14,7 +14,7 @@ namespace opchain::ctl {
 // `parse` takes the text, and returns a Result.
 template <class Target, class Parse>
 CLI::Option* add_parsed(CLI::App& app, const std::string& name, const std::string& type,
-                        Target& target, const std::string& help, Parse parse) {
+                        Target& target, const std::string& help, const Parse& parse) {
   const auto store = [name, &target, parse](const std::string& text) {
     const auto parsed = parse(text);
     if (!parsed.ok()) throw CLI::ValidationError(name, parsed.status().message());

@@ -16,7 +16,9 @@ Record describe(const v1::WorkerStatus& worker) {
   }
   Value kernel_cache = text_value(worker.kernel_cache());
   if (worker.kernel_cache().empty()) kernel_cache.text = "none";
-  const auto if_known = [&](Value value) { return predates_figures(worker) ? Value{} : value; };
+  const auto if_known = [&](const Value& value) {
+    return predates_figures(worker) ? Value{} : value;
+  };
   return ctl::describe(worker.drain()) +
          Record{
              {"name", "Name", name_value(worker.worker())},

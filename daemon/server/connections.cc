@@ -81,7 +81,7 @@ void Connections::Socket::reset() const {
   if (!same.is_open()) return;
   // After a mere shutdown(), gRPC would still read the megabytes that the socket has queued.
   const sockaddr nowhere = {AF_UNSPEC, {}};
-  static_cast<void>(::connect(same.descriptor, &nowhere, sizeof nowhere));
+  [[maybe_unused]] const int dropped = ::connect(same.descriptor, &nowhere, sizeof nowhere);
   ::shutdown(same.descriptor, SHUT_RDWR);
 }
 

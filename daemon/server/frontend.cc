@@ -93,14 +93,14 @@ Result<Caller> Rpc::authenticate() {
 
 Status Rpc::parse(google::protobuf::Message& request) {
   const google::protobuf::Descriptor& type = *request.GetDescriptor();
-  if (!authenticated && !fits_once_parsed(received, type, kMaxParsedBytesWithoutToken)) {
+  if (!authenticated && !fits_once_parsed(received, type, Limits::kMaxParsedBytesWithoutToken)) {
     OPCHAIN_RETURN_IF_FAILED(authenticate().status());
   }
-  if (!fits_once_parsed(received, type, kMaxParsedBytes)) {
+  if (!fits_once_parsed(received, type, Limits::kMaxParsedBytes)) {
     return frontend.worker.error(
         ErrorCode::kLimitExceeded,
         fmt::format("refused a message that is malformed, or over {} once parsed",
-                    format_bytes(kMaxParsedBytes)));
+                    format_bytes(Limits::kMaxParsedBytes)));
   }
   if (grpc::SerializationTraits<google::protobuf::Message>::Deserialize(&received, &request).ok()) {
     return {};

@@ -39,8 +39,9 @@ struct Frontend {
   grpc::ServerCompletionQueue* queue;
   Worker& worker;
   DataPlane& plane;
+  Connections& connections;
   Time started;
-  Gate gate;
+  Gate gate{worker, connections};
   Drain drain{*this};
 
   // The open sessions, by key and by number.

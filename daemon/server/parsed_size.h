@@ -5,13 +5,9 @@
 #include <google/protobuf/descriptor.h>
 #include <grpcpp/support/byte_buffer.h>
 
-#include "core/limits.h"
+#include <cstddef>
 
 namespace opchain::daemon {
-
-// The first has room for the largest graph, and the second for a tunnel's segment.
-inline constexpr std::size_t kMaxParsedBytes = 192 * kMiB;
-inline constexpr std::size_t kMaxParsedBytesWithoutToken = 1 * kMiB;
 
 // Whether a message of that type would take about so much memory at most. It allocates nothing,
 // and doesn't read a message that is short enough. One that it can't read doesn't fit.

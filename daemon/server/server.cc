@@ -73,14 +73,12 @@ class GrpcServer final : public Server {
     on_loop([&] {
       plane_.emplace(*loop_, *reactor_, config_, options.devices, tls_);
       worker_.emplace(*loop_, plane_->peers, plane_->fabric, std::move(options));
-      connections_.emplace(*loop_, *reactor_, config_.limits.stranger_timeout,
-                           [this](const std::string& address, std::string_view what) {
-                             if (frontend_ != nullptr)
-                               static_cast<void>(frontend_->gate.deny(address, what));
-                           });
-      frontend_ =
-          std::unique_ptr<Frontend>(new Frontend{config_, *loop_, call_queue, *worker_, *plane_,
-                                                 loop_->now(), Gate(*worker_, *connections_)});
+      const auto log_cut = [this](const std::string& address, std::string_view what) {
+        if (frontend_ != nullptr) static_cast<void>(frontend_->gate.deny(address, what));
+      };
+      connections_.emplace(*loop_, *reactor_, config_.limits.stranger_timeout, log_cut);
+      frontend_ = std::make_unique<Frontend>(config_, *loop_, call_queue, *worker_, *plane_,
+                                             *connections_, loop_->now());
       frontend_->gate.set_tokens(config_.tokens);
       for (const auto& service : services_) service->start(*frontend_);
     });

@@ -68,6 +68,7 @@ class Tracing {
   explicit Tracing(const TestCluster& test, Words words = {}) {
     words.insert(words.begin(), {"--json", "trace", "-o", path(), "--duration", "1h"});
     std::vector<std::size_t> before;
+    before.reserve(test.workers.size());
     for (const auto& worker : test.workers) before.push_back(times_logged(*worker, kStarted));
     tool.emplace(on_all(test, words));
     for (std::size_t n = 0; n < before.size(); ++n) {

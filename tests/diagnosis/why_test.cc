@@ -160,6 +160,7 @@ TEST_CASE("an absent rank is named, and so is what keeps it") {
     const auto step = group.function(
         [](const oc::Rank& rank, const oc::Tensor& x) { return rank.all_reduce(x * 2); }, "step");
     std::vector<oc::Tensor> parts;
+    parts.reserve(test.devices.size());
     for (const oc::Device& device : test.devices) parts.push_back(small(device));
     step(parts);
     scope.run([&] {

@@ -90,9 +90,9 @@ Reached fuzz_replies(Choices& choices) {
     while (loop.step());
   }
   const Time horizon = loop.now() + (2 * kPatience);
-  while (!ended) {
-    check_invariant(loop.step() || loop.skip_to_timer(horizon), "a silent source is given up");
+  while (!ended && (loop.step() || loop.skip_to_timer(horizon))) {
   }
+  check_invariant(ended, "a silent source is given up");
   return reached;
 }
 

@@ -163,7 +163,7 @@ class Exchange {
   DataPlane plane_{loop_, reactor_, config_, options_.devices, nullptr};
   Worker worker_{loop_, plane_.peers, plane_.fabric, std::move(options_)};
   Connections connections_{loop_, reactor_, config_.limits.stranger_timeout, {}};
-  Frontend frontend_{config_, loop_, nullptr, worker_, plane_, {}, Gate(worker_, connections_)};
+  Frontend frontend_{config_, loop_, nullptr, worker_, plane_, connections_, {}};
 
   std::shared_ptr<Endpoint> endpoint_;
   std::uint64_t number_ = 0;

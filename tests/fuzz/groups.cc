@@ -177,6 +177,7 @@ std::vector<std::vector<v1::Batch>> group_sessions(Choices& choices, bool distur
   ranks.front().report();
 
   std::vector<std::vector<v1::Batch>> sessions;
+  sessions.reserve(ranks.size());
   for (Rank& rank : ranks) sessions.push_back(std::move(rank.script.batches()));
   return sessions;
 }

@@ -152,7 +152,7 @@ void check_rows(const std::vector<Row>& rows) {
     {
       Trial within(worker);
       const Status status = row.attempt(within, row.allowed);
-      CHECK((status.ok() ? "" : status.message()) == "");
+      if (!status.ok()) FAIL_CHECK(status.message());
     }
     {
       Trial past(worker);

@@ -13,7 +13,8 @@ void check_seeds(const Target& target, const Reached& wanted) {
     INFO("seed-" << ++number);
     for (const std::string& name : target.run(seed)) missing.erase(name);
   }
-  CHECK(missing == Reached());
+  CAPTURE(missing);
+  CHECK(missing.empty());
 }
 
 TEST_CASE("the file fuzzer's seeds are read") { check_seeds(kFiles, {"npy", "safetensors"}); }

@@ -114,7 +114,7 @@ std::map<std::string, double> samples_of(const std::string& page) {
 }
 
 std::string promtool() {
-  const std::string unpacked = built("../promtool/promtool");
+  std::string unpacked = built("../promtool/promtool");
   if (std::filesystem::exists(unpacked)) return unpacked;
   if (run({"sh", "-c", "command -v promtool"}).status != 0) skip("there is no promtool");
   return "promtool";

@@ -97,7 +97,8 @@ class WaitGraph {
       if (std::exchange(node.live, true)) continue;
       for (const std::size_t waiter : node.waiters) {
         std::size_t& blockers = nodes_[waiter].blockers;
-        if (blockers > 0 && --blockers == 0) waits.push_back(waiter);
+        if (blockers == 1) waits.push_back(waiter);
+        if (blockers > 0) --blockers;
       }
     }
   }
