@@ -1,5 +1,6 @@
 #include "daemon/server/grpc_log.h"
 
+#include <google/protobuf/message_lite.h>
 #include <grpc/support/log.h>
 #include <spdlog/spdlog.h>
 
@@ -44,6 +45,15 @@ void write_line(gpr_log_func_args* line) {
 
 }  // namespace
 
-void adopt_grpc_log() { gpr_set_log_function(write_line); }
+void adopt_grpc_log() {
+  gpr_set_log_function(write_line);
+#if GOOGLE_PROTOBUF_VERSION < 4022000
+  // It complains of each string in a request that isn't UTF-8. Later versions log through Abseil.
+  google::protobuf::SetLogHandler(
+      [](auto /*level*/, auto /*file*/, int /*line*/, const std::string& text) {
+        if (may_log()) spdlog::warn("Protobuf: {}", printable(text));
+      });
+#endif
+}
 
 }  // namespace opchain::daemon

@@ -3,7 +3,8 @@
 
 namespace opchain::daemon {
 
-// From now on its lines go to the worker's log, and at most 20 a second, as strangers cause them.
+// From now on its lines and Protobuf's go to the worker's log, and at most 20 a second, as
+// strangers cause them.
 void adopt_grpc_log();
 
 }  // namespace opchain::daemon

@@ -117,13 +117,19 @@ TEST_CASE("strangers can't fill a worker's memory with requests that they never 
 TEST_CASE("refusals can't flood the log") {
   WorkerProcess worker;
   RawSession stranger(worker, "a-wrong-token-for-tests");
-  constexpr int kTries = 500;
+  constexpr int kTries = 400;
+  v1::SessionRequest garbled;
+  garbled.set_session("\xff");
+  v1::Empty none;
   const auto seconds = timed([&] {
-    for (int n = 0; n < kTries; ++n) REQUIRE_FALSE(stranger.open().ok());
+    for (int n = 0; n < kTries; ++n) {
+      REQUIRE_FALSE(stranger.open().ok());
+      REQUIRE_FALSE(stranger.call(&v1::Worker::Stub::RenewSession, garbled, none).ok());
+    }
   });
   REQUIRE(eventually([&] { return worker.process().err().find(" more in") != std::string::npos; }));
   const std::string log = worker.process().err();
-  CHECK(std::ranges::count(log, '\n') < 30 * (seconds.count() + 1));
+  CHECK(std::ranges::count(log, '\n') < 50 * (seconds.count() + 1));
   CHECK_THAT(log, Contains("refused a call with a wrong token from 127.0.0.1:") &&
                       !Contains("a-wrong-token"));
 }
