@@ -35,7 +35,10 @@ class PipePool {
   // It keeps an idle pipe, or the finding that there is none, for `memory` and up to half as long
   // again.
   PipePool(Reactor& reactor, Channel best, std::shared_ptr<Tls> tls, Duration memory = kMaxMemory)
-      : reactor_(reactor), best_(best), tls_(std::move(tls)), memory_(std::min(memory, kMaxMemory)) {}
+      : reactor_(reactor),
+        best_(best),
+        tls_(std::move(tls)),
+        memory_(std::min(memory, kMaxMemory)) {}
 
   // Null if there is no bulk channel to be had, as there then isn't for a while.
   Async<std::unique_ptr<Call>> open(BulkRoute route);
