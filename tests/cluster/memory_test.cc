@@ -183,13 +183,14 @@ TEST_CASE("the records of many freed objects go back to the system too", "[cpu]"
   const TestCluster test(1, {.yaml = "limits: {pool_idle: 100ms}"});
   const auto resident = [&] { return memory_of(test.workers[0]->process().pid(), "VmRSS"); };
   const oc::Tensor x = oc::ones({1}, DType::kFloat32, test.devices[0]);
-  std::vector<oc::Tensor> many(kSanitized ? 1000 : 300'000);
+  // So many that it doesn't matter if a live record keeps one of the allocator's 32 MiB segments.
+  std::vector<oc::Tensor> many(kSanitized ? 1000 : 900'000);
   for (oc::Tensor& each : many) each = x + x;
   test.cluster.sync();
   const std::size_t peak = resident();
   many.clear();
   CHECK(eventually([&] { return test.workers[0]->usage().objects == 1; }));
-  if (!kSanitized) CHECK(eventually([&] { return resident() < peak - (50 * kMiB); }));
+  if (!kSanitized) CHECK(eventually([&] { return resident() < peak - (100 * kMiB); }));
 }
 
 TEST_CASE("a chain that is out of credits holds up only its own thread", "[cpu]") {
