@@ -25,10 +25,22 @@ struct grpc_socket_mutator {  // NOLINT(readability-identifier-naming)
 
 namespace opchain::wire {
 
-// A channel has one connection at a time. The copy keeps its number from being reused.
 struct Connection::Sockets {
   std::mutex mutex;
+  // Null once no more may be opened.
+  grpc::Channel* channel = nullptr;
+  // A channel has one connection at a time. The copy keeps its number from being reused.
   Descriptor latest;
+
+  // gRPC would go on dialling after a failure, and its state wouldn't show that.
+  bool admit(int socket) {
+    const std::lock_guard lock(mutex);
+    if (channel == nullptr || channel->GetState(false) == GRPC_CHANNEL_TRANSIENT_FAILURE) {
+      return false;
+    }
+    latest = Descriptor(::fcntl(socket, F_DUPFD_CLOEXEC, 0));
+    return true;
+  }
 };
 
 Connection::Connection(const Address& address, const std::shared_ptr<Tls>& tls)
@@ -38,11 +50,8 @@ Connection::Connection(const Address& address, const std::shared_ptr<Tls>& tls)
   };
   static constexpr grpc_socket_mutator::Methods kMethods = {
       [](int socket, grpc_socket_mutator* self) {
-        if (const auto sockets = static_cast<Watcher*>(self)->sockets.lock()) {
-          const std::lock_guard lock(sockets->mutex);
-          sockets->latest = Descriptor(::fcntl(socket, F_DUPFD_CLOEXEC, 0));
-        }
-        return true;
+        const auto sockets = static_cast<Watcher*>(self)->sockets.lock();
+        return sockets != nullptr && sockets->admit(socket);
       },
       [](grpc_socket_mutator* a, grpc_socket_mutator* b) {
         return std::less()(b, a) - std::less()(a, b);
@@ -55,21 +64,27 @@ Connection::Connection(const Address& address, const std::shared_ptr<Tls>& tls)
   grpc::ChannelArguments arguments;
   arguments.SetSocketMutator(watcher);
   channel_ = dial(address, tls, {}, arguments);
+  const std::lock_guard lock(sockets_->mutex);
+  sockets_->channel = channel_.get();
 }
 
 // gRPC 1.51 never closes a connection that becomes ready after its channel has gone, as one to a
 // worker that was stopped does. So an attempt that is under way is first made to fail.
 Connection::~Connection() {
-  if (channel_ == nullptr || channel_->GetState(false) == GRPC_CHANNEL_READY) return;
-  if (const std::lock_guard lock(sockets_->mutex); !sockets_->latest) return;
+  if (channel_ == nullptr) return;
+  {
+    const std::lock_guard lock(sockets_->mutex);
+    sockets_->channel = nullptr;
+    if (!sockets_->latest) return;
+  }
   // It takes a millisecond. Slices are counted, as this process may itself be stopped meanwhile.
   constexpr std::chrono::milliseconds kSlice{20};
-  sever();
-  for (int slices = 100; slices > 0 && channel_->GetState(false) == GRPC_CHANNEL_CONNECTING;
-       --slices) {
-    channel_->WaitForStateChange(GRPC_CHANNEL_CONNECTING,
-                                 std::chrono::system_clock::now() + kSlice);
+  for (int slices = 100; slices > 0; --slices) {
+    // An idle channel may be just about to say that it is connecting, so it is made to try.
+    const grpc_connectivity_state state = channel_->GetState(true);
+    if (state == GRPC_CHANNEL_READY || state == GRPC_CHANNEL_TRANSIENT_FAILURE) return;
     sever();
+    channel_->WaitForStateChange(state, std::chrono::system_clock::now() + kSlice);
   }
 }
 

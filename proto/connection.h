@@ -14,7 +14,7 @@ namespace opchain::wire {
 // is when the other end has stopped reading. Only shutting the socket down frees them.
 class Connection {
  public:
-  // As dial().
+  // As dial(), but once it has failed to connect it stays failed.
   Connection(const Address& address, const std::shared_ptr<Tls>& tls);
   Connection(Connection&&) = default;
   ~Connection();

@@ -11,7 +11,8 @@ target_link_libraries(unruly_plugin PRIVATE opchain::plugin)
 
 opchain_test(
   cluster_test ON_EACH_DEVICE
-  SOURCES connection_test.cc
+  SOURCES channel_test.cc
+          connection_test.cc
           failure_test.cc
           files_test.cc
           function_test.cc
