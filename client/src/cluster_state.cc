@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <climits>
 #include <future>
 
 #include "client/src/caller.h"
@@ -28,14 +27,12 @@ v1::OpenSessionRequest session_request(const ConnectOptions& options, const std:
       static_cast<std::uint64_t>(std::max<std::int64_t>(options.lease.count(), 1)));
   request.set_memory_quota_bytes(options.memory_quota_bytes);
 
-  std::array<char, HOST_NAME_MAX + 1> host{};
-  ::gethostname(host.data(), HOST_NAME_MAX);
   const std::string name =
       options.job_name.empty() ? program_invocation_short_name : options.job_name;
   v1::ClientInfo& client = *request.mutable_client();
   client.set_job_id(job_id);
   client.set_job_name(is_utf8(name) ? name : printable(name));
-  client.set_host(printable(host.data()));
+  client.set_host(printable(host_name()));
   client.set_pid(::getpid());
   return request;
 }

@@ -7,8 +7,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <charconv>
+#include <climits>
 #include <filesystem>
 
 #include "core/system/environment.h"
@@ -141,6 +143,12 @@ std::string to_string(const Address& address) {
       address.host.find(':') == kNone ? address.host : '[' + address.host + ']';
   return fmt::format("{}{}{}:{}", address.name, address.name.empty() ? "" : "@", host,
                      address.port);
+}
+
+std::string host_name() {
+  std::array<char, HOST_NAME_MAX + 1> name = {};
+  ::gethostname(name.data(), HOST_NAME_MAX);
+  return name.data();
 }
 
 Address default_address() {

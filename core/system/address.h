@@ -21,6 +21,8 @@ struct Address {
   std::string name = {};
 
   bool is_unix() const { return !path.empty(); }
+  // Every interface, which can be listened on but not dialled.
+  bool is_wildcard() const { return host == "0.0.0.0" || host == "::"; }
   bool operator==(const Address&) const = default;
 };
 
@@ -28,6 +30,9 @@ struct Address {
 Result<Address> parse_address(std::string_view text);
 // The form that parse_address() reads.
 std::string to_string(const Address& address);
+
+// What this machine calls itself. It is for labels, and is never looked up.
+std::string host_name();
 
 // Just the place. Two addresses that are equal in this form reach the same listener.
 inline Address without_name(Address address) {

@@ -1,10 +1,7 @@
 #include "daemon/config/config.h"
 
 #include <spdlog/spdlog.h>
-#include <unistd.h>
 
-#include <array>
-#include <climits>
 #include <cstdio>
 #include <cstdlib>
 
@@ -36,11 +33,7 @@ std::string worker_name(const Config& config) {
   if (!config.name.empty()) return config.name;
   Address address = config.advertise.value_or(config.listen.front());
   // Every node of a cluster would be called 0.0.0.0:7470.
-  if (address.host == "0.0.0.0" || address.host == "::") {
-    std::array<char, HOST_NAME_MAX + 1> host = {};
-    ::gethostname(host.data(), HOST_NAME_MAX);
-    address.host = host.data();
-  }
+  if (address.is_wildcard()) address.host = host_name();
   return printable(to_string(address));
 }
 
@@ -65,9 +58,7 @@ Result<Config> reconfigure(int argc, const char* const* argv, const Config& runn
     return invalid("turning TLS on or off takes a restart");
   }
   for (const Setting& setting : settings()) {
-    const bool reloadable = setting.key == "log_level" || setting.key == "token_file" ||
-                            setting.key == "named_tokens" || setting.key == "credentials";
-    if (!reloadable && setting.show(loaded->config) != setting.show(running)) {
+    if (!setting.reloadable && setting.show(loaded->config) != setting.show(running)) {
       spdlog::warn("the change of {} takes a restart", setting.key);
     }
   }

@@ -218,7 +218,7 @@ struct DialledAddress : Kind {
   static Result<Address> parse(const Assignment& given) {
     Result<Address> address = parse_address_from(given.base, given.values[0]);
     if (!address.ok()) return address;
-    if (address->port == 0 || address->host == "0.0.0.0" || address->host == "::") {
+    if (address->port == 0 || address->is_wildcard()) {
       return invalid("a peer can't dial {}; give this worker's own host and port",
                      to_string(*address));
     }
@@ -265,6 +265,11 @@ Setting row(const char* key, Member member, ValueKind kind, std::string_view hel
   return {key, help, ValueKind::kForm, ValueKind::kPlaceholder, assign, show};
 }
 
+Setting reloadable(Setting setting) {
+  setting.reloadable = true;
+  return setting;
+}
+
 }  // namespace
 
 std::span<const Setting> settings() {
@@ -273,12 +278,13 @@ std::span<const Setting> settings() {
   static const std::vector<Setting> kTable = {
       row("listen", &Config::listen, Listeners{},
           "unix:PATH, host:port or [v6]:port; repeatable (default: a private socket)"),
-      row("token_file", &Config::token_file, Path{},
-          "One token, which may do everything; TCP needs a token"),
-      row("named_tokens", &Config::named_tokens, Path{},
-          "A YAML file of tokens with roles and quotas (default: tokens.yaml in credentials)"),
-      row("credentials", &Config::credentials, Path{},
-          "A folder with ca.crt, tls.crt and tls.key, which turns TLS on"),
+      reloadable(row("token_file", &Config::token_file, Path{},
+                     "One token, which may do everything; TCP needs a token")),
+      reloadable(
+          row("named_tokens", &Config::named_tokens, Path{},
+              "A YAML file of tokens with roles and quotas (default: tokens.yaml in credentials)")),
+      reloadable(row("credentials", &Config::credentials, Path{},
+                     "A folder with ca.crt, tls.crt and tls.key, which turns TLS on")),
       row("mutual_tls", &Config::mutual_tls, Switch{}, "Accept only those who show a certificate"),
       row("trusted_network", &Config::trusted_network, Switch{},
           "Allow listening beyond loopback without TLS, and NCCL and UCC between hosts"),
@@ -309,8 +315,8 @@ std::span<const Setting> settings() {
           "Where Prometheus finds /metrics, as host:port (default: nowhere)"),
       row("log_format", &Config::log_format, Choice<LogFormat, kLogFormats>{},
           "text or json (default: text)"),
-      row("log_level", &Config::log_level, LogLevel{},
-          "trace, debug, info, warning, error or off (default: info)"),
+      reloadable(row("log_level", &Config::log_level, LogLevel{},
+                     "trace, debug, info, warning, error or off (default: info)")),
       row("shutdown_grace", &Config::shutdown_grace, kDurationOrZero,
           "How long work may go on after SIGTERM or SIGINT (default: 10s)"),
 

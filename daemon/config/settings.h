@@ -28,6 +28,8 @@ struct Setting {
   std::function<Status(Config&, const Assignment&)> assign;
   // The field as YAML, or nothing if it is unset.
   std::function<std::string(const Config&)> show;
+  // Whether SIGHUP applies a change to it.
+  bool reloadable = false;
 
   bool only_in_file() const { return key.find('.') != std::string::npos; }
   std::string flag() const;      // "--memory-limit"

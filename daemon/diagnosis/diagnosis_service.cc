@@ -31,14 +31,12 @@ class DiagnosisService final : public Service {
   template <class Request, class Response>
   void serve_admins(Frontend& frontend, const char* method, const std::shared_ptr<Tracer>& tracer,
                     Status (Tracer::*handler)(const Request&, Response&)) {
-    using Unary = UnaryCall<Request, Response>;
-    serve<Unary>(frontend, methods_, method, [tracer, handler](std::unique_ptr<Unary> call) {
-      const Result<Caller> caller = call->authenticate();
-      Status status = caller.status();
-      if (status.ok()) status = call->frontend.gate.require_admin(*caller, "trace it");
-      if (status.ok()) status = (*tracer.*handler)(call->request, call->response);
-      finish_and_forget(std::move(call), std::move(status));
-    });
+    serve_unary<Request, Response>(
+        frontend, methods_, method,
+        [tracer, handler](Frontend& at, const Caller& caller, const Request& in, Response& out) {
+          OPCHAIN_RETURN_IF_FAILED(at.gate.require_admin(caller, "trace it"));
+          return (*tracer.*handler)(in, out);
+        });
   }
 
   Methods methods_{*v1::ListWaitsRequest::descriptor(), "Diagnosis"};

@@ -124,8 +124,9 @@ wire::Detached serve(Frontend& frontend, Methods& methods, std::string name, Han
 
 // For a unary method that needs a token and can answer at once.
 template <class Request, class Response>
-void serve_unary(Frontend& frontend, Methods& methods, const char* method,
-                 Status (*handler)(Frontend&, const Caller&, const Request&, Response&)) {
+void serve_unary(
+    Frontend& frontend, Methods& methods, const char* method,
+    std::function<Status(Frontend&, const Caller&, const Request&, Response&)> handler) {
   using Unary = UnaryCall<Request, Response>;
   serve<Unary>(frontend, methods, method, [handler](std::unique_ptr<Unary> call) {
     const Result<Caller> caller = call->authenticate();
@@ -133,6 +134,12 @@ void serve_unary(Frontend& frontend, Methods& methods, const char* method,
     if (status.ok()) status = handler(call->frontend, *caller, call->request, call->response);
     finish_and_forget(std::move(call), std::move(status));
   });
+}
+
+template <class Request, class Response>
+void serve_unary(Frontend& frontend, Methods& methods, const char* method,
+                 Status (*handler)(Frontend&, const Caller&, const Request&, Response&)) {
+  serve_unary(frontend, methods, method, std::function(handler));
 }
 
 }  // namespace opchain::daemon

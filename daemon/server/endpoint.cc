@@ -107,13 +107,7 @@ Status Endpoint::take(v1::Batch& batch) {
   }
 
   ++taken_;
-  for (v1::Op& op : *batch.mutable_ops()) OPCHAIN_RETURN_IF_FAILED(submit(op));
-  for (const v1::Turn& turn : batch.abstentions()) {
-    session_->abstain(turn.group(), turn.sequence(), turn.cancelled());
-  }
-  for (const Id id : batch.frees()) OPCHAIN_RETURN_IF_FAILED(session_->free(id));
-  for (const std::uint64_t scope : batch.cancels()) session_->cancel(scope);
-  return {};
+  return take_work(batch, *session_, [this](v1::Op& op) { return submit(op); });
 }
 
 Status Endpoint::submit(v1::Op& op) {

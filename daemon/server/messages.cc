@@ -48,6 +48,16 @@ OpRequest decode(v1::Op& op) {
   return request;
 }
 
+Status take_work(v1::Batch& batch, Session& session, absl::FunctionRef<Status(v1::Op&)> submit) {
+  for (v1::Op& op : *batch.mutable_ops()) OPCHAIN_RETURN_IF_FAILED(submit(op));
+  for (const v1::Turn& turn : batch.abstentions()) {
+    session.abstain(turn.group(), turn.sequence(), turn.cancelled());
+  }
+  for (const Id id : batch.frees()) OPCHAIN_RETURN_IF_FAILED(session.free(id));
+  for (const std::uint64_t scope : batch.cancels()) session.cancel(scope);
+  return {};
+}
+
 void encode(Outcome outcome, v1::Result& out) {
   if (!outcome.status.ok()) return wire::encode(outcome.status, *out.mutable_error());
   for (const TensorInfo& info : outcome.specs) wire::encode(info, *out.add_specs());

@@ -1,6 +1,8 @@
 // Between the wire's messages and the runtime's types.
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include "daemon/runtime/worker.h"
 #include "opchain/v1/worker.pb.h"
 #include "proto/task.h"
@@ -11,6 +13,9 @@ class Carrier;
 
 // The request refers to `op`, and takes its data.
 OpRequest decode(v1::Op& op);
+
+// Gives `session` the work of a batch, in the protocol's order. Each op goes by way of `submit`.
+Status take_work(v1::Batch& batch, Session& session, absl::FunctionRef<Status(v1::Op&)> submit);
 
 void encode(Outcome outcome, v1::Result& out);
 void encode(const ClientInfo& client, v1::ClientInfo& out);

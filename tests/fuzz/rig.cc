@@ -58,7 +58,9 @@ class Client final : public SessionListener {
 
   void send(v1::Batch& batch) {
     if (session_ == nullptr) return;
-    if (const Status refusal = take(batch); !refusal.ok()) session_->close(refusal);
+    session_->renew();
+    const Status refusal = take_work(batch, *session_, [this](v1::Op& op) { return submit(op); });
+    if (!refusal.ok()) session_->close(refusal);
   }
   void close() {
     if (session_ != nullptr) session_->close(failure(ErrorCode::kSessionClosed, "closed"));
@@ -68,17 +70,6 @@ class Client final : public SessionListener {
   bool has_its_replies() const { return replies_ == 0; }
 
  private:
-  Status take(v1::Batch& batch) {
-    session_->renew();
-    for (v1::Op& op : *batch.mutable_ops()) OPCHAIN_RETURN_IF_FAILED(submit(op));
-    for (const v1::Turn& turn : batch.abstentions()) {
-      session_->abstain(turn.group(), turn.sequence(), turn.cancelled());
-    }
-    for (const Id id : batch.frees()) OPCHAIN_RETURN_IF_FAILED(session_->free(id));
-    for (const std::uint64_t scope : batch.cancels()) session_->cancel(scope);
-    return {};
-  }
-
   Status submit(v1::Op& op) {
     OpRequest request = decode(op);
     request.reported = true;
