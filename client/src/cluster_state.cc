@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <condition_variable>
 #include <future>
 
 #include "client/src/caller.h"
@@ -18,6 +19,7 @@ namespace opchain::detail {
 namespace {
 
 constexpr std::chrono::milliseconds kConnectRetry{20};
+constexpr std::chrono::milliseconds kRejoinPause{250};
 constexpr std::chrono::milliseconds kLookupRetry{250};
 
 v1::OpenSessionRequest session_request(const ConnectOptions& options, const std::string& job_id) {
@@ -85,7 +87,10 @@ void for_each_at_once(const std::vector<std::shared_ptr<Link>>& links, Action ac
 }  // namespace
 
 ClusterState::ClusterState(ConnectOptions options)
-    : options_(std::move(options)), job_id_(random_secret().substr(0, 12)) {}
+    : options_(std::move(options)), job_id_(random_secret().substr(0, 12)) {
+  if (options_.rejoin)
+    rejoiner_ = std::jthread(std::bind_front(&ClusterState::keep_rejoining, this));
+}
 
 ClusterState::~ClusterState() {
   const Status unseen = close(std::uncaught_exceptions() <= exceptions_at_birth_);
@@ -156,7 +161,7 @@ std::shared_ptr<Link> ClusterState::open(const Route& route, bool shares_host,
 std::vector<std::shared_ptr<Link>> ClusterState::add(const std::vector<Route>& routes) {
   refuse_if_forked();
   const std::lock_guard membership(membership_mutex_);
-  const std::vector<std::shared_ptr<Link>> before = links();
+  links();  // It throws if the cluster has been closed.
   std::stop_source interrupted;
   std::vector<std::future<std::shared_ptr<Link>>> attempts;
   attempts.reserve(routes.size());
@@ -172,7 +177,7 @@ std::vector<std::shared_ptr<Link>> ClusterState::add(const std::vector<Route>& r
       wait_until(
           [&](Duration time) { return attempt.wait_for(time) == std::future_status::ready; });
     }
-    links();  // It throws if the cluster has been closed.
+    links();
   } catch (...) {
     interruption = std::current_exception();
     interrupted.request_stop();
@@ -187,19 +192,25 @@ std::vector<std::shared_ptr<Link>> ClusterState::add(const std::vector<Route>& r
       if (status.ok()) status = Status(error);
     }
   }
+  if (interruption || !status.ok()) {
+    for_each_at_once(added, &Link::close);
+    if (interruption) std::rethrow_exception(interruption);
+    throw status.error();
+  }
+  admit(added);
+  return added;
+}
+
+void ClusterState::admit(const std::vector<std::shared_ptr<Link>>& added) {
+  const std::vector<std::shared_ptr<Link>> before = links();
   absl::flat_hash_set<std::uint64_t> members;
   for (const auto& link : before) {
     if (link->ended().ok()) members.insert(link->session().incarnation());
   }
   for (const auto& link : added) {
-    if (!members.insert(link->session().incarnation()).second && status.ok()) {
-      status = invalid("worker {} is in the cluster already", link->address());
-    }
-  }
-  if (interruption || !status.ok()) {
+    if (members.insert(link->session().incarnation()).second) continue;
     for_each_at_once(added, &Link::close);
-    if (interruption) std::rethrow_exception(interruption);
-    throw status.error();
+    throw invalid("worker {} is in the cluster already", link->address()).error();
   }
 
   // A new session takes the place of a lost one at the same address.
@@ -214,7 +225,38 @@ std::vector<std::shared_ptr<Link>> ClusterState::add(const std::vector<Route>& r
       std::ranges::replace(links_, *old, link);
     }
   }
-  return added;
+}
+
+void ClusterState::keep_rejoining(const std::stop_token& stop) {
+  // A session that an operator has closed, or whose token was withdrawn, stays closed.
+  const auto stays = [](const std::shared_ptr<Link>& link) {
+    const Status ended = link->ended();
+    return ended.ok() ||
+           (ended.code() != ErrorCode::kWorkerLost && ended.code() != ErrorCode::kWorkerRestarted &&
+            ended.code() != ErrorCode::kDraining);
+  };
+  std::condition_variable_any never;
+  while (true) {
+    std::unique_lock lock(mutex_);
+    if (never.wait_for(lock, stop, kRejoinPause, [&] { return stop.stop_requested(); })) return;
+    std::vector<std::shared_ptr<Link>> lost = links_;
+    lock.unlock();
+    std::erase_if(lost, stays);
+    for_each_at_once(lost, [&](const std::shared_ptr<Link>& link) { try_to_rejoin(link, stop); });
+  }
+}
+
+void ClusterState::try_to_rejoin(const std::shared_ptr<Link>& lost,
+                                 const std::stop_token& stop) try {
+  std::vector<Route> routes;
+  for (const auto& link : links()) routes.push_back(link->route());
+  const std::shared_ptr<Link> link =
+      open(lost->route(), shares_host(lost->route().address, routes), stop);
+  // Whoever has the lock may be waiting for this thread to end.
+  const std::unique_lock membership(membership_mutex_, std::try_to_lock);
+  if (membership && std::ranges::count(links(), lost) > 0) return admit({link});
+  link->close();
+} catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next round tries again.
 }
 
 void ClusterState::adopt(std::vector<std::shared_ptr<LaunchedWorker>> workers) {
@@ -270,6 +312,7 @@ Status ClusterState::close(bool finish_work) {
   }
 
   const std::lock_guard membership(membership_mutex_);
+  rejoiner_ = {};
   std::vector<std::shared_ptr<Link>> links;
   {
     const std::lock_guard lock(mutex_);

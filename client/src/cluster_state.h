@@ -5,6 +5,7 @@
 
 #include <mutex>
 #include <stop_token>
+#include <thread>
 
 #include "client/src/flusher.h"
 #include "client/src/fork.h"
@@ -37,6 +38,10 @@ class ClusterState {
 
  private:
   std::shared_ptr<Link> open(const Route& route, bool shares_host, const std::stop_token& stop);
+  // Makes them members, or closes them all and throws. It needs `membership_mutex_`.
+  void admit(const std::vector<std::shared_ptr<Link>>& added);
+  void keep_rejoining(const std::stop_token& stop);
+  void try_to_rejoin(const std::shared_ptr<Link>& lost, const std::stop_token& stop);
 
   const ConnectOptions options_;
   const std::string job_id_;
@@ -53,6 +58,8 @@ class ClusterState {
   mutable std::mutex mutex_;
   std::vector<std::shared_ptr<Link>> links_;
   bool closed_ = false;
+
+  std::jthread rejoiner_;
 };
 
 }  // namespace opchain::detail

@@ -23,6 +23,7 @@ enum class NodeKind : std::uint8_t {
   kTensorOp,
   kCond,
   kWhile,
+  kFailed,
   kEffect,
   kCustom,
   kCollective,

@@ -118,6 +118,11 @@ Result<Specs> infer(GraphNode& node, InputSpecs inputs, CustomRule custom) {
     node.kind = node.name == "cond" ? NodeKind::kCond : NodeKind::kWhile;
     return node.kind == NodeKind::kCond ? cond_rule(node, inputs) : while_rule(node, inputs);
   }
+  if (node.name == "failed") {
+    node.kind = NodeKind::kFailed;
+    if (inputs.size() == 1) return Specs{kTruth};
+    return invalid("takes 1 input, not {}", inputs.size());
+  }
   if (const std::optional<Collective> kind = find_collective(node.name)) {
     node.kind = NodeKind::kCollective;
     return collective_rule(*kind, node.attributes, inputs);

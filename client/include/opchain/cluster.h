@@ -33,6 +33,9 @@ struct ConnectOptions {
   std::chrono::milliseconds connect_timeout = std::chrono::seconds(5);
   // The most tensor memory to hold on each worker. 0 is as much as the worker allows.
   std::size_t memory_quota_bytes = 0;
+  // Whether to keep dialling a worker that was lost or drained, in the background. Once it answers,
+  // devices() has it again.
+  bool rejoin = false;
 };
 
 struct LaunchOptions {

@@ -161,6 +161,10 @@ auto cond(const Tensor& condition, const IfTrue& if_true, const IfFalse& if_fals
   return skeleton->fill(std::move(results));
 }
 
+// Whether `x` has failed, as one bool that doesn't fail with it. With cond(), a state that is
+// updated in place can outlast a failed step. The failure is still reported.
+Tensor failed(const Tensor& x);
+
 // `while (condition(state)) state = body(state);` on the worker. The state is a tree that keeps its
 // structure, dtypes and shapes.
 template <class Condition, class Next, class State>

@@ -122,13 +122,14 @@ def _session(
     lease: float,
     timeout: float,
     memory_quota: int | str | None,
+    rejoin: bool = False,
 ) -> _core._SessionOptions:
     if not 0.1 <= lease <= 86_400:
         raise InvalidArgumentError(f"a lease lasts 0.1 to 86400 seconds, not {lease}")
     name = job_name or (os.path.basename(sys.argv[0]) if sys.argv else "") or "python"
     name = name.encode(errors="backslashreplace").decode()
     return _core._SessionOptions(
-        token_file, credentials, name, lease, timeout, _bytes(memory_quota)
+        token_file, credentials, name, lease, timeout, _bytes(memory_quota), rejoin
     )
 
 
@@ -141,6 +142,7 @@ def connect(
     lease: float = 30,
     timeout: float = 5,
     memory_quota: int | str | None = None,
+    rejoin: bool = False,
 ) -> Cluster:
     """Opens a session on each standing worker, or on none.
 
@@ -154,10 +156,11 @@ def connect(
 
     A worker that is silent for `lease` seconds is lost, and one that is starting has `timeout`
     seconds to answer. `memory_quota`, in bytes or such as "2GiB", bounds this job's tensors on each
-    worker.
+    worker. With `rejoin`, a worker that was lost or drained is dialled in the background, and is
+    in `devices` again once it answers.
     """
     listed = [addresses] if isinstance(addresses, str) else addresses
-    session = _session(token_file, credentials, job_name, lease, timeout, memory_quota)
+    session = _session(token_file, credentials, job_name, lease, timeout, memory_quota, rejoin)
     return Cluster(_core._open_sessions(listed, session))
 
 

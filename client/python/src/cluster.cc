@@ -53,12 +53,17 @@ void bind_workers(nb::module_& module) {
           "__init__",
           [](ConnectOptions* self, const std::optional<path>& token_file,
              const std::optional<path>& credentials, const std::string& job_name, double lease,
-             double timeout, std::size_t quota) {
-            new (self) ConnectOptions{token_file.value_or(""), credentials.value_or(""), job_name,
-                                      milliseconds(lease),     milliseconds(timeout),    quota};
+             double timeout, std::size_t quota, bool rejoin) {
+            new (self) ConnectOptions{token_file.value_or(""),
+                                      credentials.value_or(""),
+                                      job_name,
+                                      milliseconds(lease),
+                                      milliseconds(timeout),
+                                      quota,
+                                      rejoin};
           },
           "token_file"_a.none(), "credentials"_a.none(), "job_name"_a, "lease"_a, "timeout"_a,
-          "quota"_a);
+          "quota"_a, "rejoin"_a);
 
   nb::class_<Cluster>(module, "_Sessions")
       .def("devices", &Cluster::devices)

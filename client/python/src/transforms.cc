@@ -152,6 +152,9 @@ void bind_transforms(nb::module_& module) {
   module.def("_value_and_grad", differentiate, any, any);
   module.def("_vjp", linearize, any, any);
   module.def("_custom_vjp", with_rule);
+  define(module, "failed", failed, "x"_a,
+         "Whether x has failed, as one bool that doesn't fail with it. The failure is still "
+         "reported.");
   define(module, "stop_gradient", stop_gradient, "x"_a, "The same values, with no gradient.");
   module.def("custom_op", call_custom_op, "name"_a, "operands"_a, "integers"_a = nb::tuple(),
              "device"_a = nb::none(),

@@ -1,4 +1,4 @@
-// cond and while_loop: their bodies are traces of their own.
+// cond and while_loop, whose bodies are traces of their own, and the test for a failure.
 #include "client/src/graph/composite.h"
 #include "client/src/graph/numbers.h"
 #include "client/src/ops/compose.h"
@@ -106,3 +106,10 @@ Tensors while_loop(const Body& condition, const Body& body, std::span<const Oper
 }
 
 }  // namespace opchain::detail
+
+opchain::Tensor opchain::failed(const Tensor& x) {
+  const Operand given = x;
+  return detail::as_one_op("failed", {&given, 1}, [](const detail::Tensors& inputs) {
+    return detail::Trace::current()->add({.name = "failed"}, inputs);
+  })[0];
+}

@@ -101,6 +101,8 @@ bool Execution::begin(PlanStep& step) {
       step.writes[n]->hold(source.storage, source.view.data);
       if (!source.error.ok()) step.writes[n]->error = source.error;
     }
+  } else if (step.kind == Kind::kCheck) {
+    *step.scalar = !step.reads[0]->error.ok();
   } else if (step.kind == Kind::kResult) {
     const Slot& slot = *step.reads[0];
     Object& output = *op_.outputs[step.target];

@@ -120,6 +120,8 @@ class Planner {
         return add_cond(first, dying);
       case NodeKind::kWhile:
         return add_while(first, dying);
+      case NodeKind::kFailed:
+        return steps_.add_check(first);
       case NodeKind::kCustom:
         return steps_.add_custom(first, custom_.at(first.node->name));
       case NodeKind::kEffect:

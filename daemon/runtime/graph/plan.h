@@ -52,6 +52,7 @@ struct PlanStep {
     kBranch,      // Goes on if its input is true, else to `target`; or to `exit` if it has failed.
 
     kMove,    // Each input to the output at the same position.
+    kCheck,   // Sets `scalar`, which the next step makes a tensor: whether its input has failed.
     kJump,    // To `target`.
     kRepeat,  // The same, unless something has failed since then. That fails what it writes.
     kResult,  // Resolves output `target` of the call.
@@ -82,6 +83,7 @@ struct PlanStep {
 
   TensorView* window = nullptr;
   std::int64_t offset = 0;
+  Scalar* scalar = nullptr;
   const CustomOp* custom = nullptr;
   const Agreement* agreement = nullptr;
   std::size_t target = 0;

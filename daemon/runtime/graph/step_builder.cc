@@ -202,6 +202,13 @@ Attributes* StepBuilder::add_scalar(Slot* output) {
   return &attributes;
 }
 
+void StepBuilder::add_check(const Placed& placed) {
+  const std::size_t check = next();
+  add({.kind = Kind::kCheck, .reads = placed.inputs});
+  Scalar* const scalar = add_scalar(placed.outputs[0])->scalars.data();
+  plan_.steps[check].scalar = scalar;
+}
+
 void StepBuilder::add_transfer(const Placed& blamed, const Slots& sources, const Slots& targets) {
   PlanStep move{Kind::kMove};
   for (std::size_t n = 0; n < sources.size(); ++n) {

@@ -34,6 +34,7 @@ class StepBuilder {
   // One tensor op, or several to fuse.
   void add_tensor_ops(std::span<const Placed> members, const Slots& dying);
   void add_custom(const Placed& placed, const CustomOp& op);
+  void add_check(const Placed& placed);
   void add_collective(const Placed& placed);
   // Returns the attributes in which a call is to put the scalar.
   Attributes* add_scalar(Slot* output);
