@@ -35,6 +35,11 @@ TEST_CASE("1, 2, 3 and 8 threads give the same bits", "[cpu]") {
     for (const Array& x : inputs) {
       const Array transposed = view("matrix_transpose", x);
       results.push_back(rig.run("matmul", {&x, &transposed}).bits());
+      const Array row = view("index", x, {.index = {Slice{0, 1}}});
+      const Array column = view("index", transposed, {.index = {Slice{}, Slice{0, 1}}});
+      const Array shorter = view("index", row, {.index = {Slice{}, Slice{0, 1100}}});
+      results.push_back(rig.run("matmul", {&shorter, &x}).bits());
+      results.push_back(rig.run("matmul", {&x, &column}).bits());
       results.push_back(rig.run("tanh", {&x}).bits());
       results.push_back(rig.run("sum", {&x}).bits());
       for (const std::int64_t axis : {0, 1})

@@ -1,3 +1,4 @@
+#include "daemon/devices/cpu/cpu_device.h"
 #include "tests/contract/rig.h"
 
 namespace opchain::testing {
@@ -68,6 +69,31 @@ TEST_CASE("matmul joins tiles in every direction", "[heavy]") {
          std::vector<Dims>{{1100, 5, 1090}, {2, 150'001, 3}, {520, 1, 510}, {40, 9000, 50}}) {
       const Array a = operand(random, dtype, {size[0], size[1]});
       check_product(rig, a, operand(random, dtype, {size[1], size[2]}));
+    }
+  }
+}
+
+TEST_CASE("thin products are right in each layout, whole or cut along the inner dimension",
+          "[cpu]") {
+  Rig rig(daemon::make_cpu_device({2}));
+  Random random(9);
+  const auto dense = [&](DType dtype, const Dims& batch, Dims shape, bool transposed) {
+    if (transposed) std::ranges::reverse(shape);
+    shape.insert(shape.begin(), batch.begin(), batch.end());
+    Numbers values(TensorSpec{dtype, shape}.size());
+    for (Number& value : values) value = random.between(-3, 3);
+    const Array x = array(dtype, shape, values);
+    return transposed ? view("matrix_transpose", x) : x;
+  };
+  const std::vector<Dims> sizes = {{1, 771, 403},  {403, 771, 1}, {1, 3, 9001},  {1, 140'001, 1},
+                                   {23, 128, 277}, {11, 7, 33},   {3, 60'001, 2}};
+  for (const DType dtype : {kFloat32, kFloat64, kInt32}) {
+    for (const Dims& size : sizes) {
+      for (const int layout : {0, 1, 2, 3}) {
+        const Dims batch = layout == 3 ? Dims{2} : Dims{};
+        const Array a = dense(dtype, batch, {size[0], size[1]}, (layout & 1) != 0);
+        check_product(rig, a, dense(dtype, batch, {size[1], size[2]}, (layout & 2) != 0));
+      }
     }
   }
 }

@@ -29,6 +29,7 @@ add_library(
   sort.cc
   sweep.cc
   take.cc
+  thin_product.cc
   thread_pool.cc)
 target_include_directories(opchain_cpu SYSTEM PRIVATE ${OPENBLAS_SERIAL_INCLUDE}/openblas-serial)
 target_link_libraries(opchain_cpu PUBLIC opchain_ops opchain_compiler

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "daemon/compiler/nest.h"
+#include "daemon/devices/cpu/thin_product.h"
 
 namespace {
 
@@ -91,6 +92,9 @@ void multiply_by_openblas(const Product& product) {
               items<double>(b), b.stride, accumulate ? 1 : 0, items<double>(c), c.stride);
 }
 
+// Calling a library would cost more than it saves.
+bool is_tiny(const Product& product) { return product.m * product.n * product.k <= 256; }
+
 }  // namespace
 
 void Blas::prepare() {
@@ -112,14 +116,20 @@ void Blas::prepare() {
   ready_.store(true, std::memory_order_release);
 }
 
+bool Blas::uses_onednn(const Product& product) {
+  return product.dtype == DType::kFloat32 && !is_tiny(product) && !is_thin(product);
+}
+
 bool Blas::multiply(const Product& product) {
-  const bool tiny = product.m * product.n * product.k <= kMaxTinyProduct;
+  if (uses_onednn(product)) return multiply_by_onednn(product);
+  const bool tiny = is_tiny(product);
   if (product.dtype == DType::kInt32) {
     multiply_by_loops<std::uint32_t>(product);
   } else if (product.dtype == DType::kInt64) {
     multiply_by_loops<std::uint64_t>(product);
+  } else if (!tiny && is_thin(product)) {
+    multiply_thin(product);
   } else if (product.dtype == DType::kFloat32) {
-    if (!tiny) return multiply_by_onednn(product);
     multiply_by_loops<float>(product);
   } else if (tiny) {
     multiply_by_loops<double>(product);

@@ -29,14 +29,13 @@ struct Product {
   bool accumulate;
 };
 
-// Thread-safe. float32 goes to oneDNN and float64 to OpenBLAS; integers and tiny products to loops.
+// Thread-safe. float32 goes to oneDNN and float64 to OpenBLAS, unless they are thin. Integers and
+// tiny products go to loops.
 class Blas {
  public:
-  // Up to so many multiplications, calling a library costs more than it saves.
-  static constexpr std::int64_t kMaxTinyProduct = 256;
-
   // oneDNN generates its kernels when first called, which takes some 60 ms. Until ready(), a
-  // float32 product that isn't tiny belongs on a pool thread, after prepare().
+  // product that uses it belongs on a pool thread, after prepare().
+  static bool uses_onednn(const Product& product);
   bool ready() const { return ready_.load(std::memory_order_acquire); }
   void prepare();
 

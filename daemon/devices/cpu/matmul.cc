@@ -1,4 +1,6 @@
 // matmul: tiles of the output, each summed over stretches of the inner dimension in order.
+#include <mutex>
+
 #include "core/ops/axes.h"
 #include "core/ops/promotion.h"
 #include "daemon/compiler/nest.h"
@@ -17,8 +19,13 @@ constexpr std::int64_t kAmpleTiles = 16;
 // A thin tile is made longer, until it has this many outputs or the longest side.
 constexpr std::int64_t kThinTileOutputs = std::int64_t{1} << 18;
 constexpr std::int64_t kMaxTileSide = 8192;
-// One row times a matrix only streams that matrix, which goes 15% faster in long stretches.
+// One row times a matrix only streams that matrix, which goes a tenth faster in long stretches.
 constexpr std::int64_t kRowTileColumns = 65'536;
+// A product with few outputs is also cut along its inner dimension, into parts that each read at
+// least so many elements. Their sums, which are added at the end, take up to so many more.
+constexpr std::int64_t kPartReads = std::int64_t{1} << 17;
+constexpr std::int64_t kPartSums = std::int64_t{1} << 18;
+constexpr std::int64_t kMaxParts = 64;
 // A step's bounds: float32 multiplications, elements read in place, and elements converted.
 constexpr std::int64_t kStepProducts = std::int64_t{1} << 30;
 constexpr std::int64_t kStepReads = std::int64_t{1} << 23;
@@ -52,6 +59,8 @@ std::int64_t cut(std::int64_t extent, std::int64_t most) {
 // One of the three matrices, at the first position of the batch.
 struct Side : MatrixLayout {
   std::byte* data;
+  // Among the batch's arrays, and the call's inputs.
+  std::size_t operand;
   // Set if a library can't see it in place. Copies a block into scratch memory, or the output out
   // of it.
   const Kernel* convert = nullptr;
@@ -67,9 +76,10 @@ class MatmulJob final : public Job {
       : call_(call),
         blas_(blas),
         working_(working_dtype(call.compute)),
-        a_{MatrixLayout::of(*call.inputs[0], true), call.inputs[0]->data},
-        b_{MatrixLayout::of(*call.inputs[1], false), call.inputs[1]->data} {
+        a_{MatrixLayout::of(*call.inputs[0], true), call.inputs[0]->data, 0},
+        b_{MatrixLayout::of(*call.inputs[1], false), call.inputs[1]->data, 1} {
     read_shapes(*call.inputs[0], *call.inputs[1], call.output);
+    if (n_ == 1 && m_ > 1) transpose();
     const auto converter = [&](const Side& side) {
       return use(
           kernels.find(cast_op({side.dtype, classify(side.inner_stride(), side.dtype)}, working_)));
@@ -91,8 +101,7 @@ class MatmulJob final : public Job {
   }
 
   bool rebind() override {
-    a_.data = call_.inputs[0]->data;
-    b_.data = call_.inputs[1]->data;
+    for (Side* const side : {&a_, &b_}) side->data = call_.inputs[side->operand]->data;
     c_.data = call_.output.data;
     return true;
   }
@@ -100,9 +109,12 @@ class MatmulJob final : public Job {
   Status run(const Step& step) override {
     const std::int64_t across = ceil_div(n_, tile_n_);
     const std::int64_t down = ceil_div(m_, tile_m_);
-    const std::int64_t row = step.tile % down * tile_m_;
-    const std::int64_t column = step.tile / down % across * tile_n_;
-    const std::int64_t inner = step.number * tile_k_;
+    const std::int64_t part = step.tile % parts_;
+    const std::int64_t tile = step.tile / parts_;
+    const std::int64_t row = tile % down * tile_m_;
+    const std::int64_t column = tile / down % across * tile_n_;
+    const std::int64_t inner = ((part * steps_per_tile()) + step.number) * tile_k_;
+    if (inner >= k_) return {};
     const std::int64_t m = std::min(tile_m_, m_ - row);
     const std::int64_t n = std::min(tile_n_, n_ - column);
     const std::int64_t k = std::min(tile_k_, k_ - inner);
@@ -113,15 +125,16 @@ class MatmulJob final : public Job {
     std::byte* scratch = step.scratch.reserve(a_bytes + b_bytes + (carried ? 0 : room(c_, m * n)));
     std::byte* sums = carried ? step.carry.reserve(room(c_, m * n)) : scratch + a_bytes + b_bytes;
 
-    const std::int64_t first = step.tile / down / across * batch_per_tile_;
+    const std::int64_t first = tile / down / across * batch_per_tile_;
     const std::int64_t end = std::min(batch_.size(), first + batch_per_tile_);
     for (std::int64_t position = first; position < end; ++position) {
       const auto offset = [&](std::size_t side) { return batch_.offset(position, side); };
-      const Matrix a = block(a_, a_.at(offset(0), row, inner), m, k, scratch);
-      const Matrix b = block(b_, b_.at(offset(1), inner, column), k, n, scratch + a_bytes);
+      const Matrix a = block(a_, a_.at(offset(a_.operand), row, inner), m, k, scratch);
+      const Matrix b = block(b_, b_.at(offset(b_.operand), inner, column), k, n, scratch + a_bytes);
       std::byte* out = c_.at(offset(2), row, column);
+      if (part > 0) out = part_sums(part) + (out - c_.data);
       const Matrix c = c_.convert != nullptr ? Matrix{sums, n} : Matrix{out, n_};
-      if (!blas_.multiply({working_, m, n, k, a, b, c, inner > 0})) {
+      if (!blas_.multiply({working_, m, n, k, a, b, c, step.number > 0})) {
         return failure(ErrorCode::kOutOfMemory, "the system refused scratch memory");
       }
       if (c_.convert != nullptr && inner + k == k_) {
@@ -132,13 +145,33 @@ class MatmulJob final : public Job {
     return {};
   }
 
+  // The first part has written to the output, and a row of ones adds the others to that.
+  void finish() override {
+    if (parts_ == 1) return;
+    std::int64_t ones[kMaxParts];
+    const Matrix row{reinterpret_cast<std::byte*>(ones), parts_};
+    fill(row.data, working_, parts_, 1);
+    const std::int64_t size = call_.output.size();
+    check_invariant(
+        blas_.multiply(
+            {working_, 1, size, parts_ - 1, row, {part_sums(1), size}, {c_.data, size}, true}),
+        "a row's product needs no memory");
+    sums_ = {};
+  }
+
  private:
+  std::byte* part_sums(std::int64_t part) {
+    const std::lock_guard lock(sums_mutex_);
+    const std::size_t bytes = call_.output.bytes();
+    return sums_.reserve((parts_ - 1) * bytes) + ((part - 1) * bytes);
+  }
+
   void read_shapes(const TensorView& a, const TensorView& b, const TensorView& output) {
     const ProductShape shape(a.shape, b.shape);
     m_ = shape.m;
     n_ = shape.n;
     k_ = shape.k;
-    c_ = {{output.dtype, n_ * item_bytes(output.dtype), item_bytes(output.dtype)}, output.data};
+    c_ = {{output.dtype, n_ * item_bytes(output.dtype), item_bytes(output.dtype)}, output.data, 2};
     batch_ = shape.batch(a, b, output);
     // A batch of matrices that meet the same right side is one taller matrix.
     if (batch_.axes().empty()) return;
@@ -148,29 +181,54 @@ class MatmulJob final : public Job {
       m_ *= batch_.remove_innermost().extent;
   }
 
+  // A matrix times a column is a row times that matrix's transpose.
+  void transpose() {
+    std::swap(a_, b_);
+    std::swap(m_, n_);
+    for (Side* const side : {&a_, &b_}) std::swap(side->row_stride, side->column_stride);
+    c_.row_stride = n_ * c_.column_stride;
+  }
+
+  std::int64_t count_parts(std::int64_t tiles) const {
+    if (c_.convert != nullptr || tiles * batch_.size() >= kAmpleTiles) return 1;
+    // Adding a part's sums costs about as much as a few more of its rows, or some dozens for a
+    // library.
+    const std::int64_t least = std::max(kPartReads / (tile_m_ + tile_n_), m_ == 1 ? 64 : kTileRows);
+    return std::clamp<std::int64_t>(std::min(k_ / least, kPartSums / call_.output.size()), 1,
+                                    kMaxParts);
+  }
+
+  std::int64_t widest_tile() const {
+    // Nothing is repacked for one row, so those of a transposed matrix go in small tiles.
+    if (m_ == 1 && b_.transposed) return std::clamp<std::int64_t>(kPartReads / k_, 16, kMaxTileSide);
+    if (m_ == 1 && b_.convert == nullptr) return kRowTileColumns;
+    const std::int64_t usual = std::clamp(n_ / kAmpleTiles, kTileColumns, 4 * kTileColumns);
+    return std::clamp(kThinTileOutputs / tile_m_, usual, kMaxTileSide);
+  }
+
   void plan_tiles() {
     tile_m_ = cut(m_, std::clamp(kThinTileOutputs / n_, kTileRows, kMaxTileSide));
-    const std::int64_t widest = std::clamp(n_ / kAmpleTiles, kTileColumns, 4 * kTileColumns);
-    const bool streams = m_ == 1 && !b_.transposed && b_.convert == nullptr;
-    tile_n_ = cut(n_, streams ? kRowTileColumns
-                              : std::clamp(kThinTileOutputs / tile_m_, widest, kMaxTileSide));
+    tile_n_ = cut(n_, widest_tile());
+    const std::int64_t tiles = ceil_div(m_, tile_m_) * ceil_div(n_, tile_n_);
+    const std::int64_t part = ceil_div(k_, count_parts(tiles));
     const std::int64_t products = tile_m_ * tile_n_ * slowdown(working_);
     const std::int64_t converted = (a_.convert ? tile_m_ : 0) + (b_.convert ? tile_n_ : 0);
-    tile_k_ = cut(k_, std::min({kStepProducts / products, kStepReads / (tile_m_ + tile_n_),
-                                kStepConversions / std::max<std::int64_t>(converted, 1)}));
+    tile_k_ = cut(part, std::min({kStepProducts / products, kStepReads / (tile_m_ + tile_n_),
+                                  kStepConversions / std::max<std::int64_t>(converted, 1)}));
 
-    const std::int64_t tiles = ceil_div(m_, tile_m_) * ceil_div(n_, tile_n_);
-    const std::int64_t steps = ceil_div(k_, tile_k_);
+    const std::int64_t steps = ceil_div(part, tile_k_);
+    parts_ = ceil_div(k_, steps * tile_k_);
     const std::int64_t work = (products * tile_k_ / kProductsPerWork) +
                               ((tile_m_ + tile_n_) * tile_k_) + (8 * kRowOverhead);
-    const bool whole = tiles == 1 && steps == 1;
+    const bool whole = tiles == 1 && steps == 1 && parts_ == 1;
     batch_per_tile_ = whole ? ceil_div(kStepWork, work) : 1;
-    set_plan(tiles * ceil_div(batch_.size(), batch_per_tile_), steps,
-             total_work(total_work(batch_.size(), tiles), total_work(steps, work)));
+    set_plan(parts_ * tiles * ceil_div(batch_.size(), batch_per_tile_), steps,
+             total_work(total_work(batch_.size(), parts_ * tiles), total_work(steps, work)));
   }
 
   bool needs_onednn() const {
-    return working_ == DType::kFloat32 && tile_m_ * tile_n_ * tile_k_ > Blas::kMaxTinyProduct;
+    const Matrix a{nullptr, 0, a_.transposed}, b{nullptr, 0, b_.transposed};
+    return Blas::uses_onednn({working_, tile_m_, tile_n_, tile_k_, a, b, {}, steps_per_tile() > 1});
   }
 
   // The scratch bytes for so many elements of a side.
@@ -203,6 +261,10 @@ class MatmulJob final : public Job {
   std::int64_t tile_n_ = 0;
   std::int64_t tile_k_ = 0;
   std::int64_t batch_per_tile_ = 1;
+  std::int64_t parts_ = 1;
+  // Of each part but the first, while it runs.
+  std::mutex sums_mutex_;
+  Buffer sums_;
 };
 
 }  // namespace

@@ -1,0 +1,199 @@
+#include "daemon/devices/cpu/thin_product.h"
+
+#include <algorithm>
+
+// Highway compiles this file once for each instruction set.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "daemon/devices/cpu/thin_product.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace opchain::daemon::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+// A matrix is read in so many streams, each through a quarter of it. From memory that is a third
+// faster than one stream, or than neighbouring rows, which is how the libraries read it.
+constexpr std::int64_t kStreams = 4;
+
+// out += x[0] * first + x[apart] * (first + apart * stride) + ...
+template <std::int64_t kRows, class T>
+void add_rows(const T* x, const T* first, std::int64_t apart, std::int64_t stride,
+              std::int64_t length, T* HWY_RESTRICT out) {
+  const auto add = [&](auto tag, std::int64_t at) HWY_ATTR {
+    const auto lanes = static_cast<std::int64_t>(hn::Lanes(tag));
+    hn::Vec<decltype(tag)> factors[kRows];
+    for (std::int64_t row = 0; row < kRows; ++row) factors[row] = hn::Set(tag, x[row * apart]);
+#pragma GCC unroll 2
+    for (; at + lanes <= length; at += lanes) {
+      auto sum = hn::LoadU(tag, out + at);
+#pragma GCC unroll 4
+      for (std::int64_t row = 0; row < kRows; ++row) {
+        sum = hn::MulAdd(factors[row],
+                         hn::LoadU(tag, first + (row * apart * stride) + at), sum);
+      }
+      hn::StoreU(sum, tag, out + at);
+    }
+    return at;
+  };
+  add(hn::CappedTag<T, 1>(), add(hn::ScalableTag<T>(), 0));
+}
+
+// out[0] += x . first, out[apart] += x . (first + apart * stride), ...
+template <std::int64_t kRows, class T>
+void dot_rows(const T* x, const T* first, std::int64_t apart, std::int64_t stride,
+              std::int64_t length, T* HWY_RESTRICT out) {
+  // With one row, its stretches stand in for the others, so that sums don't wait for each other.
+  constexpr std::int64_t kStretches = kStreams / kRows;
+  const hn::ScalableTag<T> tag;
+  const auto lanes = static_cast<std::int64_t>(hn::Lanes(tag));
+  hn::Vec<decltype(tag)> sums[kStreams];
+  for (auto& sum : sums) sum = hn::Zero(tag);
+  const std::int64_t stretch = length / kStretches / lanes * lanes;
+  for (std::int64_t at = 0; at < stretch; at += lanes) {
+#pragma GCC unroll 4
+    for (std::int64_t n = 0; n < kStreams; ++n) {
+      const std::int64_t from = at + (n / kRows * stretch);
+      sums[n] = hn::MulAdd(hn::LoadU(tag, x + from),
+                           hn::LoadU(tag, first + (n % kRows * apart * stride) + from), sums[n]);
+    }
+  }
+#pragma GCC unroll 4
+  for (std::int64_t row = 0; row < kRows; ++row) {
+    for (std::int64_t n = row + kRows; n < kStreams; n += kRows)
+      sums[row] = hn::Add(sums[row], sums[n]);
+    T sum = hn::GetLane(hn::SumOfLanes(tag, sums[row]));
+    for (std::int64_t at = kStretches * stretch; at < length; ++at) {
+      sum += x[at] * first[(row * apart * stride) + at];
+    }
+    out[row * apart] += sum;
+  }
+}
+
+template <class T>
+void multiply_row(const Product& product) {
+  const auto [dtype, m, n, k, a, b, c, accumulate] = product;
+  const auto* const x = reinterpret_cast<const T*>(a.data);
+  const auto* const matrix = reinterpret_cast<const T*>(b.data);
+  auto* const out = reinterpret_cast<T*>(c.data);
+  if (!accumulate) std::fill_n(out, n, T{0});
+
+  const std::int64_t rows = b.transposed ? n : k;
+  const std::int64_t apart = rows / kStreams;
+  const auto take = [&]<std::int64_t kRows>(std::int64_t row) HWY_ATTR {
+    const T* const first = matrix + (row * b.stride);
+    if (b.transposed) {
+      dot_rows<kRows>(x, first, apart, b.stride, k, out + row);
+    } else {
+      add_rows<kRows>(x + row, first, apart, b.stride, n, out);
+    }
+  };
+  for (std::int64_t row = 0; row < apart; ++row) take.template operator()<kStreams>(row);
+  for (std::int64_t row = kStreams * apart; row < rows; ++row) take.template operator()<1>(row);
+}
+
+// kRows by two vectors of the output, summed in registers and written once. `strip` has the right
+// side's columns for it, and only `width` of them are wanted.
+template <std::int64_t kRows, class T>
+HWY_INLINE void multiply_block(const Product& product, const T* left, const T* strip,
+                               std::int64_t width, T* out) {
+  const hn::ScalableTag<T> tag;
+  constexpr auto kLanes = static_cast<std::int64_t>(hn::MaxLanes(tag));
+  const std::int64_t down = product.a.transposed ? 1 : product.a.stride;
+  const std::int64_t across = product.a.transposed ? product.a.stride : 1;
+  hn::Vec<decltype(tag)> sums[2 * kRows];
+#pragma GCC unroll 6
+  for (std::int64_t row = 0; row < kRows; ++row) {
+    sums[2 * row] = sums[(2 * row) + 1] = hn::Zero(tag);
+    // Takes the lines of the block below from whichever core has read them, such as another rank's.
+    asm volatile("prefetchw (%0,%1)" ::"r"(out), "r"((row + kRows) * product.c.stride * sizeof(T)));
+  }
+#pragma GCC unroll 2
+  for (std::int64_t p = product.k; p > 0; --p, left += across, strip += 2 * kLanes) {
+    const auto low = hn::Load(tag, strip);
+    const auto high = hn::Load(tag, strip + kLanes);
+#pragma GCC unroll 6
+    for (std::int64_t row = 0; row < kRows; ++row) {
+      const auto factor = hn::Set(tag, left[row * down]);
+      sums[2 * row] = hn::MulAdd(factor, low, sums[2 * row]);
+      sums[(2 * row) + 1] = hn::MulAdd(factor, high, sums[(2 * row) + 1]);
+    }
+  }
+#pragma GCC unroll 6
+  for (std::int64_t row = 0; row < kRows; ++row) {
+    T edge[2 * kLanes];
+    T* const line = out + (row * product.c.stride);
+    T* const target = width == 2 * kLanes ? line : edge;
+    hn::StoreU(sums[2 * row], tag, target);
+    hn::StoreU(sums[(2 * row) + 1], tag, target + kLanes);
+    if (target == edge) std::copy_n(edge, width, line);
+  }
+}
+
+template <class T>
+void multiply_short(const Product& product) {
+  const auto& [dtype, m, n, k, a, b, c, accumulate] = product;
+  constexpr auto kStrip = static_cast<std::int64_t>(2 * hn::MaxLanes(hn::ScalableTag<T>()));
+  // A panel stays in the second cache while every row goes by.
+  constexpr std::int64_t kPanel = 1024 / sizeof(T);
+  HWY_ALIGN T panel[kShortInner * kPanel];
+  for (std::int64_t first = 0; first < n; first += kPanel) {
+    const std::int64_t columns = std::min(kPanel, n - first);
+    for (std::int64_t p = 0; p < k; ++p) {
+      const T* const line = reinterpret_cast<const T*>(b.data) + (p * b.stride) + first;
+      for (std::int64_t at = 0; at < columns; at += kStrip) {
+        T* const target = panel + (at * k) + (p * kStrip);
+        if (at + kStrip <= columns) {
+          hwy::CopyBytes<kStrip * sizeof(T)>(line + at, target);
+        } else {
+          std::fill(std::copy(line + at, line + columns, target), target + kStrip, T{0});
+        }
+      }
+    }
+    std::int64_t row = 0;
+    const auto take = [&]<std::int64_t kRows>() HWY_ATTR {
+      for (; row + kRows <= product.m; row += kRows) {
+        const T* const left = reinterpret_cast<const T*>(product.a.data) +
+                              (row * (product.a.transposed ? 1 : product.a.stride));
+        T* const out = reinterpret_cast<T*>(product.c.data) + (row * product.c.stride) + first;
+        for (std::int64_t at = 0; at < columns; at += kStrip) {
+          multiply_block<kRows>(product, left, panel + (at * product.k),
+                                std::min(kStrip, columns - at), out + at);
+        }
+      }
+    };
+    take.template operator()<6>();
+    take.template operator()<4>();
+    take.template operator()<1>();
+  }
+}
+
+void multiply(const Product& product) {
+  const bool is_row = product.m == 1 && !product.a.transposed;
+  if (product.dtype == DType::kFloat32) {
+    is_row ? multiply_row<float>(product) : multiply_short<float>(product);
+  } else {
+    is_row ? multiply_row<double>(product) : multiply_short<double>(product);
+  }
+}
+
+}  // namespace
+}  // namespace opchain::daemon::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace opchain::daemon {
+
+HWY_EXPORT(multiply);
+
+bool is_thin(const Product& product) {
+  if (product.m == 1 && !product.a.transposed) return true;
+  return product.k <= kShortInner && !product.b.transposed && !product.accumulate;
+}
+
+void multiply_thin(const Product& product) { HWY_DYNAMIC_DISPATCH(multiply)(product); }
+
+}  // namespace opchain::daemon
+#endif

@@ -1,0 +1,15 @@
+// The float products that are bound by memory, where a library's repacking and its extra pass over
+// the output cost more than its kernels gain.
+#pragma once
+
+#include "daemon/devices/cpu/blas.h"
+
+namespace opchain::daemon {
+
+inline constexpr std::int64_t kShortInner = 128;
+
+// A single row times a matrix, or a short inner dimension.
+bool is_thin(const Product& product);
+void multiply_thin(const Product& product);
+
+}  // namespace opchain::daemon
