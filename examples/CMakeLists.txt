@@ -4,6 +4,7 @@ project(opchain_examples LANGUAGES C CXX)
 if(PROJECT_IS_TOP_LEVEL)
   find_package(opchain 0.1 REQUIRED)
 endif()
+find_package(Boost 1.81 REQUIRED CONFIG)
 find_package(ZLIB REQUIRED)
 
 add_executable(quickstart quickstart.cc)
@@ -14,6 +15,9 @@ target_link_libraries(example_plugin PRIVATE opchain::plugin)
 
 add_executable(nearest nearest.cc)
 target_link_libraries(nearest PRIVATE opchain::client ZLIB::ZLIB)
+
+add_executable(serve serve.cc)
+target_link_libraries(serve PRIVATE opchain::client Boost::headers)
 
 add_executable(train train.cc)
 target_link_libraries(train PRIVATE opchain::client ZLIB::ZLIB)

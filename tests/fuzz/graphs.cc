@@ -25,8 +25,10 @@ class GraphWriter final : public Calls {
   void add_nodes() {
     for (auto left = choices().below(depth_ == 0 ? 16 : 5); left > 0; --left) {
       const std::uint64_t kind = choices().below(16);
-      if (kind < 11 || depth_ == kMaxDepth) {
+      if (kind < 10 || depth_ == kMaxDepth) {
         call_any();
+      } else if (kind < 11) {
+        add("failed", {any()}, {}, {kTruth});
       } else if (kind < 13) {
         add_cond();
       } else if (kind < 15) {

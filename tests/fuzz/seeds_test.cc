@@ -52,7 +52,8 @@ TEST_CASE("the op fuzzer's seeds run every kind of op") {
 }
 
 TEST_CASE("the graph fuzzer's seeds call graphs with every kind of node") {
-  check_seeds(kGraphs, {"add", "index", "matmul", "sum", "cond", "while_loop", "publish", "save"});
+  check_seeds(kGraphs,
+              {"add", "index", "matmul", "sum", "cond", "while_loop", "failed", "publish", "save"});
 }
 
 TEST_CASE("the bulk fuzzer's seeds move tensors in every way") {

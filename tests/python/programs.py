@@ -6,7 +6,11 @@ import subprocess
 import sys
 import textwrap
 import time
+from pathlib import Path
 
+from conftest import PROGRAMS
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
 PATIENCE = 60
 PRELUDE = """
 import os, signal, sys, threading, time
@@ -58,6 +62,35 @@ def started(arguments, **options):
             yield process
         finally:
             process.kill()
+
+
+def example(name, *arguments):
+    return [sys.executable, "-u", EXAMPLES / f"{name}.py", *map(str, arguments)]
+
+
+def run_example(name, *arguments, **options):
+    options |= {"capture_output": True, "text": True, "timeout": PATIENCE}
+    return subprocess.run(example(name, *arguments), check=False, **options)
+
+
+class Standing(contextlib.ExitStack):
+    """Workers that an operator runs, on sockets in `folder`."""
+
+    def __init__(self, folder, count, *flags):
+        super().__init__()
+        self.addresses, self.flags = [f"unix:{folder}/w{n}" for n in range(count)], flags
+        self.listed = ",".join(self.addresses)
+        self.processes = [None] * count
+        for n in range(count):
+            self.start(n)
+
+    def start(self, n):
+        program = [PROGRAMS / "opchaind", "--listen", self.addresses[n], "--threads=1", *self.flags]
+        self.processes[n] = self.enter_context(started(program, stderr=subprocess.DEVNULL))
+
+    def kill(self, n):
+        self.processes[n].kill()
+        self.processes[n].wait()
 
 
 def read_line(process):

@@ -276,3 +276,24 @@ def test_memory_stays_flat_over_many_rounds():
             found.append((status["peak_bytes"], resident_bytes(status["pid"])))
         assert found[1][0] <= found[0][0] + x.nbytes
         assert found[1][1] < found[0][1] + 2**22
+
+
+def test_failed_tells_a_failure_from_a_value_and_leaves_it_to_be_reported(cluster):
+    good, bad = (oc.arange(3) // oc.asarray(n) for n in (1, 0))
+    assert (oc.failed(good).tolist(), oc.failed(bad + 1).tolist()) == (False, True)
+    with pytest.raises(oc.DivisionByZeroError):
+        cluster.sync()
+
+
+def test_a_state_outlasts_a_step_that_fails(cluster):
+    @oc.function
+    def step(state, divisor):
+        change = 12 // divisor
+        return oc.cond(oc.failed(change), lambda: state, lambda: state + change)
+
+    state = oc.zeros(4, dtype=oc.int64)
+    for divisor in (1, 0, 2, 0, 0, 3):
+        state = step(state, oc.asarray(divisor))
+    assert state.tolist() == [22] * 4
+    with contextlib.suppress(oc.DivisionByZeroError):
+        cluster.sync()

@@ -1,12 +1,11 @@
 """Workers that an operator runs: credentials, one name for them all, and drains."""
 
-import contextlib
 import os
 import subprocess
 
 import pytest
 from conftest import PROGRAMS
-from programs import PATIENCE, PRELUDE, command, eventually, started
+from programs import PATIENCE, PRELUDE, Standing, command, eventually
 
 import opchain as oc
 
@@ -66,12 +65,8 @@ def isolated(tmp_path):
 @pytest.fixture
 def standing(tmp_path):
     """A cluster of two workers that `opchainctl` can reach."""
-    addresses = [f"unix:{tmp_path / name}" for name in "ab"]
-    with contextlib.ExitStack() as stack:
-        for address in addresses:
-            program = [PROGRAMS / "opchaind", "--listen", address, "--threads=1"]
-            stack.enter_context(started(program, stderr=subprocess.DEVNULL))
-        yield stack.enter_context(oc.connect(addresses, timeout=PATIENCE))
+    with Standing(tmp_path, 2) as them, oc.connect(them.addresses, timeout=PATIENCE) as cluster:
+        yield cluster
 
 
 def test_one_name_finds_every_worker_in_order_and_over_tls(isolated):
@@ -157,3 +152,51 @@ def test_a_job_that_stays_past_the_deadline_loses_that_worker_alone(standing):
 
     opchainctl("--worker", a.address, "drain", "--undo")
     assert oc.ones(1, device=standing.add(a.address)[0]).tolist() == [1.0]
+
+
+def test_a_job_that_rejoins_has_a_worker_back_after_a_restart_or_a_drain(tmp_path):
+    with (
+        Standing(tmp_path, 2) as them,
+        oc.connect(them.addresses, lease=1, timeout=PATIENCE, rejoin=True) as cluster,
+    ):
+        old, other = cluster.devices
+        x = oc.ones(1, device=old)
+        cluster.sync()
+        them.kill(0)
+        eventually(lambda: cluster.devices == [other])
+        them.start(0)
+        eventually(lambda: len(cluster.devices) == 2)
+        new = cluster.devices[0]
+        assert (new.address, old.alive, oc.ones(1, device=new).tolist()) == (
+            old.address,
+            False,
+            [1],
+        )
+        with pytest.raises(oc.WorkerLostError):
+            x.tolist()
+
+        opchainctl("--worker", new.address, "drain", "--deadline", "1ms")
+        eventually(lambda: cluster.devices == [other])
+        with pytest.raises(oc.DrainingError):
+            cluster.sync()
+        opchainctl("--worker", new.address, "drain", "--undo")
+        eventually(lambda: len(cluster.devices) == 2)
+        assert oc.Group(cluster.devices).all_reduce([1, 2])[0] == 3
+
+
+def test_a_worker_that_was_removed_is_not_rejoined_and_one_that_stays_away_holds_nothing_up(
+    tmp_path,
+):
+    with Standing(tmp_path, 4) as them:
+        cluster = oc.connect(them.addresses, lease=1, timeout=3600, rejoin=True)
+        for n in range(3):
+            them.kill(n)
+        eventually(lambda: len(cluster.devices) == 1)
+        cluster.remove(them.addresses[0])
+        them.start(0)
+        oc.connect(them.addresses[0], timeout=PATIENCE).close()
+        them.start(1)
+        eventually(lambda: len(cluster.devices) > 1)
+        assert [device.address for device in cluster.devices] == them.addresses[1::2]
+        with pytest.raises(oc.WorkerLostError):
+            cluster.close()

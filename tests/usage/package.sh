@@ -15,7 +15,7 @@ moved/bin/opchainctl --version
 
 cp -r "$root/examples" .
 "$2" -S examples -B build -G Ninja -DCMAKE_PREFIX_PATH="$scratch/moved"
-"$2" --build build --target quickstart example_plugin
+"$2" --build build --target quickstart example_plugin serve
 diff <(build/quickstart) <(printf '%s\n' 2.82843 3.31662 4 4.79583)
 
 # An installed worker loads the plugin.

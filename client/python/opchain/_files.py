@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 from . import _core
 from ._cluster import as_device
@@ -28,6 +28,18 @@ def _load(
     return {name: _core._load_one(path, device, remote, name, index) for name in names}
 
 
+@overload
+def load(
+    path: PathLike, names: str, *, index: object = ..., device: Device | None = None
+) -> Tensor: ...
+@overload
+def load(
+    path: PathLike,
+    names: Sequence[str] | None = None,
+    *,
+    index: object = ...,
+    device: Device | None = None,
+) -> Any: ...
 def load(
     path: PathLike,
     names: str | Sequence[str] | None = None,
