@@ -21,7 +21,7 @@ Contender = Callable[[], Samples]
 def output(*command: str | Path) -> list[str]:
     # These would hold NumPy's OpenBLAS to an older processor's kernels.
     environment = {key: value for key, value in os.environ.items() if "OPENBLAS" not in key}
-    environment["PYTHONPATH"] = str(PROGRAMS.parent / "python")
+    environment["PYTHONPATH"] = f"{PROGRAMS.parent}/python:{HERE.parent}/examples"
     done = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
     if done.returncode != 0:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")

@@ -1,14 +1,18 @@
 """The rows of the workloads that move data between processes."""
 
 import itertools
+import json
 import re
 import sys
 import tempfile
 from collections.abc import Iterator
+from statistics import median
 
-from contenders import PROGRAMS, medians, native, open_mpi, output, peer, python
+from contenders import PROGRAMS, Contender, medians, native, open_mpi, output, peer, python
+from decoding import encoded_prompts
 from measure import ALL_REDUCE_BYTES, KIB, MIB, Samples
 from rows import NEAR_FLOOR, Row
+from training import CHECKED
 
 LANGUAGES = ("C++", "Python")
 # "across" is from worker to worker, and only "down" reads what it gets.
@@ -134,7 +138,7 @@ def train() -> Iterator[Row]:
 
     def gap(who: str) -> float:
         return max(
-            abs(figures[f"{who} loss {n}"] - figures[f"PyTorch loss {n}"]) for n in range(20)
+            abs(figures[f"{who} loss {n}"] - figures[f"PyTorch loss {n}"]) for n in range(CHECKED)
         )
 
     if not gap("DDP") < 1e-3:
@@ -143,4 +147,39 @@ def train() -> Iterator[Row]:
         name, ours = f"train, {language}", figures[language]
         yield Row(name, "steps/s", ours, "PyTorch DDP", figures["DDP"], 5, True)
         yield Row(name, "steps/s", ours, "one PyTorch process", figures["PyTorch"], 2, True)
-    yield Row("train: 20 losses", "from PyTorch's", max(gap("Python"), 1e-9), "limit", 1e-4, 1)
+    yield Row(
+        f"train: {CHECKED} losses", "from PyTorch's", max(gap("Python"), 1e-9), "limit", 1e-4, 1
+    )
+
+
+def gpt2() -> Iterator[Row]:
+    prompts = json.dumps(encoded_prompts())
+    reference = peer("decode_on_transformers", prompts)()
+
+    def checked(who: str, contender: Contender) -> Contender:
+        def run() -> Samples:
+            samples = contender()
+            for label in (label for label in reference if label.startswith("tokens")):
+                if samples.pop(label) != reference[label]:
+                    sys.exit(f"gpt2: {who} and transformers differ in {label}")
+            return samples
+
+        return run
+
+    one, two, three = (
+        checked(f"opchain on {workers}", python("decode_on_opchain", prompts, workers))
+        for workers in "123"
+    )
+    peers = [checked(name, peer(f"decode_on_{name}", prompts)) for name in ("torch", "gloo")]
+    figures = medians(2, two, *peers, native("gpt2-floor"))
+    figures["transformers"] = median(reference["transformers"])
+    for against, label, target in (
+        ("PyTorch on Gloo", "Gloo", 3),
+        ("one PyTorch process", "PyTorch", 1.25),
+        ("transformers", "transformers", None),
+        ("reading the weights", "floor", None),
+    ):
+        yield Row("gpt2", "tokens/s", figures["opchain"], against, figures[label], target, True)
+    for name, contender in (("gpt2, 1 worker", one), ("gpt2, 3 workers", three)):
+        ours = medians(1, contender)["opchain"]
+        yield Row(name, "tokens/s", ours, "one PyTorch process", figures["PyTorch"], None, True)

@@ -16,6 +16,7 @@ int main(int argc, char** argv) {
       {"node", bench::node},
       {"footprint", bench::footprint},
       {"nearest-floor", bench::nearest_floor},
+      {"gpt2-floor", bench::gpt2_floor},
       {"transfer-local", [] { return bench::transfers(""); }},
       {"transfer-tcp", [&] { return bench::transfers("tcp", false, credentials); }},
       {"transfer-grpc", [&] { return bench::transfers("grpc", false, credentials); }},

@@ -51,6 +51,8 @@ Samples footprint();
 // matmul.cc
 Samples matmul();
 Samples nearest_floor();
+// memory_floor.cc
+Samples gpt2_floor();
 // grpc_ping.cc
 Samples grpc_ping();
 // transfers.cc. Here and below, an empty `channel` means the default settings.

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from collectives import gloo_all_reduce
+from decoding import decode_on_gloo, decode_on_torch, decode_on_transformers
 from launchers import rpc_ranks, start_ray
 from measure import (
     ELEMENTS,
@@ -145,6 +146,9 @@ if __name__ == "__main__":
         xla_first_call,
         on_torch,
         on_ddp,
+        decode_on_transformers,
+        decode_on_torch,
+        decode_on_gloo,
         ray_transfers,
         rpc_transfers,
         gloo_all_reduce,

@@ -13,6 +13,7 @@ from distributed import (
     all_reduce_local,
     all_reduce_tcp,
     collectives,
+    gpt2,
     train,
     transfer_local,
     transfer_tcp,
@@ -116,6 +117,7 @@ def main() -> None:
             matmul,
             nearest,
             train,
+            gpt2,
             footprint,
         )
     }

@@ -1,4 +1,4 @@
-"""The `train` workload on two workers, on PyTorch DDP and in one process, from the same weights."""
+"""The `train` workload: examples/train.py, PyTorch DDP and one process, from the same weights."""
 
 import gzip
 import itertools
@@ -14,6 +14,8 @@ from measure import Samples
 DATASET = Path("/usr/share/datasets/fashion-mnist")
 BATCH = 128
 BATCHES = 400
+# The steps whose losses are compared.
+CHECKED = 20
 RANKS = 2
 
 
@@ -42,7 +44,7 @@ def initial_weights() -> list[Any]:
 
 def measure(who: str, step: Callable[[int], Any], read: Callable[[Any], float] = float) -> Samples:
     """`step(n)` trains on batch n, and `read` turns what it gives into the whole batch's loss."""
-    samples = {f"{who} loss {n}": [read(step(n))] for n in range(20)}
+    samples = {f"{who} loss {n}": [read(step(n))] for n in range(CHECKED)}
     for _ in range(3):
         start = time.perf_counter()
         for n in range(BATCHES):
@@ -54,39 +56,29 @@ def measure(who: str, step: Callable[[int], Any], read: Callable[[Any], float] =
 
 
 def on_opchain() -> Samples:
+    import train
+
     import opchain as oc
-
-    def loss(weights: list[oc.Tensor], x: oc.Tensor, labels: oc.Tensor) -> oc.Tensor:
-        for n in range(0, len(weights), 2):
-            x = (oc.relu(x) if n > 0 else x) @ weights[n] + weights[n + 1]
-        return -oc.mean(oc.take_along_axis(oc.log_softmax(x), labels[:, None]))
-
-    def step(rank: Any, state: Any, batch: Any, count: int) -> Any:
-        value, gradients = oc.value_and_grad(loss)(state[0], *batch)
-        gradients = rank.all_reduce(gradients, op="mean")
-        for w, mean, square, g in zip(*state, gradients, strict=True):
-            mean += 0.1 * (g - mean)
-            square += 0.001 * (g * g - square)
-            scale = oc.sqrt(square / (1 - 0.999**count)) + 1e-8
-            w -= 1e-3 / (1 - 0.9**count) * mean / scale
-        return value
 
     with oc.launch(RANKS) as cluster:
         group = oc.Group(cluster.devices)
-        shards = [
-            [oc.asarray(each, device=device) for each in data(rank, RANKS)]
-            for rank, device in enumerate(cluster.devices)
-        ]
-        weights = [oc.asarray(each) for each in initial_weights()]
-        means, squares = ([oc.zeros_like(each) for each in weights] for _ in range(2))
-        states = group.replicate([weights, means, squares])
-        on_ranks = group.function(step)
-        counts = itertools.count(1)
+        images, labels = (each[: BATCH * BATCHES] for each in train.read_set(DATASET, "train"))
+        states, copies = group.replicate(train.initial_state()), group.replicate([images, labels])
+        on_ranks = group.function(train.step)
 
-        def on_batch(n: int) -> Any:
-            return on_ranks(states, [(x[n], y[n]) for x, y in shards], next(counts))
+        def step(n: int) -> oc.Tensor | None:
+            nonlocal states
+            loss, rows = None, slice(n * BATCH, (n + 1) * BATCH)
+            if n < CHECKED or n == BATCHES - 1:
+                loss = train.loss(states[0].weights, *(each[rows] for each in copies[0]))
+            states = on_ranks(states, copies)
+            return loss
 
-        return measure("Python", on_batch, lambda losses: sum(map(float, losses)) / RANKS)
+        def read(loss: oc.Tensor) -> float:
+            cluster.sync()
+            return float(loss)
+
+        return measure("Python", step, read)
 
 
 def torch_network() -> Any:
@@ -113,8 +105,14 @@ def torch_step(network: Any, shard: tuple[Any, Any]) -> Callable[[int], Any]:
 
     images, labels = (torch.from_numpy(each) for each in shard)
     optimizer = torch.optim.Adam(network.parameters(), fused=True)
+    counts = itertools.count(1)
 
     def step(n: int) -> Any:
+        # The example's rate decays, and its epsilon has no correction.
+        count = next(counts)
+        optimizer.param_groups[0].update(
+            lr=1e-3 * 0.99965**count, eps=1e-8 / (1 - 0.999**count) ** 0.5
+        )
         loss = torch.nn.functional.cross_entropy(network(images[n]), labels[n])
         optimizer.zero_grad()
         loss.backward()

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from collectives import all_reduce
+from decoding import decode_on_opchain
 from measure import (
     ELEMENTS,
     EXPRESSIONS,
@@ -73,6 +74,7 @@ if __name__ == "__main__":
         expressions,
         first_call,
         on_opchain,
+        decode_on_opchain,
         transfers,
         all_reduce,
     )
