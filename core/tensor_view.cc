@@ -3,6 +3,7 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "core/dispatch.h"
@@ -11,14 +12,37 @@
 namespace opchain {
 namespace {
 
-void copy_row(DType dtype, const std::byte* in, std::int64_t stride, std::int64_t count,
-              std::byte* out) {
-  dispatch(dtype, [&]<class T>(std::type_identity<T>) {
-    constexpr auto kSize = static_cast<std::int64_t>(sizeof(T));
-    for (std::int64_t i = 0; i < count; ++i) {
-      std::memcpy(out + (i * kSize), in + (i * stride * kSize), kSize);
+template <std::int64_t kSize>
+void copy_strided(const TensorView& view, std::int64_t first, std::int64_t count, std::byte* out) {
+  constexpr std::int64_t kShortRun = 16;
+  const std::span<const std::int64_t> shape = view.shape, strides = view.strides;
+  const std::size_t last = shape.size() - 1;
+  std::array<std::int64_t, Limits::kMaxRank> position;
+  const std::byte* in = view.data;
+  for (std::size_t axis = last + 1; axis-- > 0;) {
+    position[axis] = first % shape[axis];
+    first /= shape[axis];
+    in += position[axis] * strides[axis] * kSize;
+  }
+  const std::int64_t step = strides[last] * kSize;
+  while (true) {
+    const std::int64_t run = std::min(count, shape[last] - position[last]);
+    if (step == kSize && run > kShortRun) {
+      std::memcpy(out, in, run * kSize);
+    } else {
+      for (std::int64_t i = 0; i < run; ++i) std::memcpy(out + (i * kSize), in + (i * step), kSize);
     }
-  });
+    out += run * kSize;
+    count -= run;
+    if (count == 0) return;
+    std::size_t axis = last;
+    do {
+      in -= position[axis] * strides[axis] * kSize;
+      position[axis--] = 0;
+    } while (position[axis] + 1 == shape[axis]);
+    ++position[axis];
+    in += strides[axis] * kSize;
+  }
 }
 
 }  // namespace
@@ -77,33 +101,9 @@ void copy_elements(const TensorView& view, std::int64_t first, std::int64_t coun
     std::memcpy(out, view.data + (first * item), count * item);
     return;
   }
-
-  const std::size_t last = view.shape.size() - 1;
-  Dims position(view.shape.size());
-  std::int64_t offset = 0;
-  for (std::size_t axis = last + 1; axis-- > 0;) {
-    position[axis] = first % view.shape[axis];
-    first /= view.shape[axis];
-    offset += position[axis] * view.strides[axis];
-  }
-  while (true) {
-    const std::int64_t run = std::min(count, view.shape[last] - position[last]);
-    if (view.strides[last] == 1) {
-      std::memcpy(out, view.data + (offset * item), run * item);
-    } else {
-      copy_row(view.dtype, view.data + (offset * item), view.strides[last], run, out);
-    }
-    out += run * item;
-    count -= run;
-    if (count == 0) return;
-    std::size_t axis = last;
-    do {
-      offset -= position[axis] * view.strides[axis];
-      position[axis--] = 0;
-    } while (position[axis] + 1 == view.shape[axis]);
-    ++position[axis];
-    offset += view.strides[axis];
-  }
+  dispatch(view.dtype, [&]<class T>(std::type_identity<T>) {
+    copy_strided<sizeof(T)>(view, first, count, out);
+  });
 }
 
 void normalize_bools(std::span<std::byte> bytes) {

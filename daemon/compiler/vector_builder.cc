@@ -181,6 +181,35 @@ void VectorBuilder::store(Value value, const Row& row, const Lanes& lanes) {
   }
 }
 
+// `frem` calls libm for each lane, and on a GPU it isn't exact. If the quotient's whole part fits
+// the significand, then dividing gives that or one more, and a fused product leaves an exact rest.
+llvm::Value* VectorBuilder::truncated_remainder(llvm::Value* a, llvm::Value* b) {
+  if (register_bytes_ == kGpu) return call_math("fmod", {a, b});
+  if (register_bytes_ == 16) return CreateFRem(a, b);
+  llvm::Type* type = a->getType();
+  llvm::Value* size = CreateUnaryIntrinsic(llvm::Intrinsic::fabs, a);
+  llvm::Value* unit = CreateUnaryIntrinsic(llvm::Intrinsic::fabs, b);
+  llvm::Value* times = CreateUnaryIntrinsic(llvm::Intrinsic::trunc, CreateFDiv(size, unit));
+  llvm::Value* rest = multiply_add(CreateFNeg(times), unit, size);
+  rest = CreateSelect(CreateFCmpOLT(rest, ConstantFP::get(type, 0)), CreateFAdd(rest, unit), rest);
+  llvm::Value* quick = CreateCopySign(rest, a);
+  llvm::Value* most = ConstantFP::get(type, std::ldexp(1.0, type->getFPMantissaWidth()));
+  llvm::Value* exact = CreateAnd(CreateFCmpOLT(times, most), CreateFCmpORD(rest, rest));
+
+  llvm::BasicBlock* before = GetInsertBlock();
+  auto* otherwise = llvm::BasicBlock::Create(getContext(), "", before->getParent());
+  auto* after = llvm::BasicBlock::Create(getContext(), "", before->getParent());
+  CreateCondBr(CreateAndReduce(exact), after, otherwise);
+  SetInsertPoint(otherwise);
+  llvm::Value* slow = CreateFRem(a, b);
+  CreateBr(after);
+  SetInsertPoint(after);
+  llvm::PHINode* result = CreatePHI(type, 2);
+  result->addIncoming(quick, before);
+  result->addIncoming(slow, otherwise);
+  return result;
+}
+
 llvm::Value* VectorBuilder::call_libdevice(std::string_view name,
                                            llvm::ArrayRef<llvm::Value*> arguments) {
   llvm::Type* type = arguments[0]->getType()->getScalarType();

@@ -59,10 +59,8 @@ class VectorBuilder : public llvm::IRBuilder<> {
   // A function of libm, by its name for double. It always runs the same vector code, however many
   // lanes there are, because libmvec's variants don't agree in the last bit.
   llvm::Value* call_math(std::string_view name, llvm::ArrayRef<llvm::Value*> arguments);
-  // C's fmod, which is exact. A GPU's `frem` is not.
-  llvm::Value* truncated_remainder(llvm::Value* a, llvm::Value* b) {
-    return register_bytes_ == kGpu ? call_math("fmod", {a, b}) : CreateFRem(a, b);
-  }
+  // C's fmod, which is exact.
+  llvm::Value* truncated_remainder(llvm::Value* a, llvm::Value* b);
 
   // For a formula's own steps, never for a user's: it rounds once where the processor can.
   llvm::Value* multiply_add(llvm::Value* a, llvm::Value* b, llvm::Value* c) {

@@ -110,7 +110,7 @@ WITHOUT_A_CASE = {
     *("bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift"),
     *("bitwise_xor", "logical_and", "logical_not", "logical_or", "logical_xor", "signbit"),
     *("equal", "greater", "greater_equal", "less", "less_equal", "not_equal"),
-    *("isfinite", "isinf", "isnan"),
+    *("failed", "isfinite", "isinf", "isnan"),
     # They read no tensor's elements.
     *("arange", "empty", "empty_like", "eye", "full", "full_like", "linspace", "ones_like"),
     *("zeros", "zeros_like", "can_cast", "finfo", "iinfo", "isdtype", "result_type"),

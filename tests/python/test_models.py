@@ -179,6 +179,18 @@ def test_top_k_gives_the_best_first_and_the_lower_index_among_equals(x, largest,
     assert_matches(best.values, np.take_along_axis(x.values, indices, axis))
 
 
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize("length, k", [(64, 1), (1003, 1), (1003, 5), (4096, 37)])
+def test_top_k_of_a_long_axis_keeps_that_order(largest, length, k):
+    random = np.random.default_rng(length)
+    odd = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0]
+    shares = random.dirichlet([0.1] * len(odd), 40)
+    x = np.array([random.choice(odd, length, p=p) for p in shares] + [random.random(length)]).T
+    for values in (x, x > 0, random.integers(0, 300, x.shape, "int16")):
+        indices = stable_order(values, 0, largest)[:k]
+        assert_matches(oc.top_k(values, k, axis=0, largest=largest).indices, indices)
+
+
 @pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "symmetric", "wrap"])
 @few
 @given(x=operands(ONE_OF_EACH_SIZE, min_dims=1, max_dims=3, empty=False), data=st.data())

@@ -255,3 +255,14 @@ def test_an_operand_that_is_no_real_number_is_a_type_error(other):
         oc.add(oc.ones(2), other)
     with pytest.raises(TypeError):
         oc.ones(2) * other
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_remainder_is_exact_near_multiples_and_for_quotients_of_any_size(dtype):
+    random = np.random.default_rng(0)
+    b = np.exp2(random.uniform(-140, 20, 2**16)).astype(dtype) * random.choice(
+        [-1, 1], 2**16
+    ).astype(dtype)
+    multiples = b * np.round(np.exp2(np.linspace(-2, 60, len(b)))).astype(dtype)
+    for a in (multiples, np.nextafter(multiples, 0), -np.nextafter(multiples, np.inf)):
+        assert np.array(oc.remainder(oc.asarray(a), b)).tobytes() == (a % b).tobytes()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, overload
 
 from . import _core
 from ._cluster import as_device
-from ._core import Device, DType, Future
+from ._core import Device, DType, Future, Tensor
 from ._errors import DTypeError
 from ._types import PathLike, Saved
 

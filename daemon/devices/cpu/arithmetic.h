@@ -1,6 +1,7 @@
 // The sums and products of the ops that aren't generated.
 #pragma once
 
+#include "core/half.h"
 #include "core/ops/promotion.h"
 
 namespace opchain::daemon {
@@ -15,7 +16,16 @@ Wide<T> widen(T value) {
   if constexpr (std::is_arithmetic_v<T>) {
     return static_cast<Wide<T>>(+value);
   } else {
-    return static_cast<float>(value);
+    return Half<T>::decode(value);
+  }
+}
+
+template <class T>
+T narrow(Wide<T> value) {
+  if constexpr (std::is_arithmetic_v<T>) {
+    return static_cast<T>(value);
+  } else {
+    return Half<T>::encode(value);
   }
 }
 

@@ -92,8 +92,15 @@ void multiply_by_openblas(const Product& product) {
               items<double>(b), b.stride, accumulate ? 1 : 0, items<double>(c), c.stride);
 }
 
-// Calling a library would cost more than it saves.
-bool is_tiny(const Product& product) { return product.m * product.n * product.k <= 256; }
+enum class Way : std::uint8_t { kLoops, kThin, kLibrary };
+
+Way way_of(const Product& product) {
+  // Up to so many multiplications, a call costs more than it saves.
+  constexpr std::int64_t kTiny = 256;
+  if (product.m * product.n * product.k <= kTiny) return Way::kLoops;
+  if (is_thin(product)) return Way::kThin;
+  return product.m == 1 ? Way::kLoops : Way::kLibrary;
+}
 
 }  // namespace
 
@@ -117,21 +124,21 @@ void Blas::prepare() {
 }
 
 bool Blas::uses_onednn(const Product& product) {
-  return product.dtype == DType::kFloat32 && !is_tiny(product) && !is_thin(product);
+  return product.dtype == DType::kFloat32 && way_of(product) == Way::kLibrary;
 }
 
 bool Blas::multiply(const Product& product) {
-  if (uses_onednn(product)) return multiply_by_onednn(product);
-  const bool tiny = is_tiny(product);
-  if (product.dtype == DType::kInt32) {
+  const Way way = way_of(product);
+  if (way == Way::kThin) {
+    multiply_thin(product);
+  } else if (product.dtype == DType::kInt32) {
     multiply_by_loops<std::uint32_t>(product);
   } else if (product.dtype == DType::kInt64) {
     multiply_by_loops<std::uint64_t>(product);
-  } else if (!tiny && is_thin(product)) {
-    multiply_thin(product);
   } else if (product.dtype == DType::kFloat32) {
+    if (way == Way::kLibrary) return multiply_by_onednn(product);
     multiply_by_loops<float>(product);
-  } else if (tiny) {
+  } else if (way == Way::kLoops) {
     multiply_by_loops<double>(product);
   } else {
     openblas_calls_.acquire();

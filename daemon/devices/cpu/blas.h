@@ -29,8 +29,8 @@ struct Product {
   bool accumulate;
 };
 
-// Thread-safe. float32 goes to oneDNN and float64 to OpenBLAS, unless they are thin. Integers and
-// tiny products go to loops.
+// Thread-safe. float32 goes to oneDNN and float64 to OpenBLAS, unless they are thin. What is
+// left goes to loops.
 class Blas {
  public:
   // oneDNN generates its kernels when first called, which takes some 60 ms. Until ready(), a

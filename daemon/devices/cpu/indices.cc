@@ -17,14 +17,21 @@ Status add_offsets(const TensorView& indices, std::int64_t first, const TensorVi
   copy_elements(indices, first, std::ssize(offsets), reinterpret_cast<std::byte*>(given.data()));
   const std::int64_t extent = x.shape[axis];
   const std::int64_t stride = byte_stride(x, axis);
+  const auto from_start = [extent](T index) {
+    return static_cast<std::uint64_t>(+index) + (std::cmp_less(index, 0) ? extent : 0);
+  };
+  // One check at the end keeps branches out of the loop.
+  std::uint64_t furthest = 0;
   for (std::size_t i = 0; i < offsets.size(); ++i) {
-    if (std::cmp_less(given[i], -extent) || std::cmp_greater_equal(given[i], extent)) {
-      return index_out_of_range(+given[i], axis, extent);
-    }
-    const std::int64_t index = +given[i];
-    offsets[i] += (index < 0 ? index + extent : index) * stride;
+    const std::uint64_t index = from_start(given[i]);
+    furthest = std::max(furthest, index);
+    offsets[i] = static_cast<std::int64_t>(offsets[i] + (index * stride));
   }
-  return {};
+  if (offsets.empty() || std::cmp_less(furthest, extent)) return {};
+  const auto is_outside = [&](T index) {
+    return std::cmp_greater_equal(from_start(index), extent);
+  };
+  return index_out_of_range(+*std::ranges::find_if(given, is_outside), axis, extent);
 }
 
 }  // namespace

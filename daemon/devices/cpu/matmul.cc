@@ -14,6 +14,8 @@ namespace {
 // A library repacks its operands on every call: tiles of 512 by 512 lose 8% to that, and these 3%.
 constexpr std::int64_t kTileRows = 1024;
 constexpr std::int64_t kTileColumns = 512;
+// A product that would be one tile is two from this many multiplications on.
+constexpr std::int64_t kHalvedProducts = std::int64_t{1} << 25;
 // Past so many across, tiles grow wider instead.
 constexpr std::int64_t kAmpleTiles = 16;
 // A thin tile is made longer, until it has this many outputs or the longest side.
@@ -46,7 +48,7 @@ bool same_bits(DType dtype, DType working) {
 
 // The time of a multiplication, against one in float32.
 std::int64_t slowdown(DType working) {
-  if (kind_of(working) == Kind::kInteger) return 64;
+  if (kind_of(working) == Kind::kInteger) return working == DType::kInt32 ? 4 : 64;
   return working == DType::kFloat64 ? 4 : 1;
 }
 
@@ -76,6 +78,7 @@ class MatmulJob final : public Job {
       : call_(call),
         blas_(blas),
         working_(working_dtype(call.compute)),
+        outputs_(call.output.size()),
         a_{MatrixLayout::of(*call.inputs[0], true), call.inputs[0]->data, 0},
         b_{MatrixLayout::of(*call.inputs[1], false), call.inputs[1]->data, 1} {
     read_shapes(*call.inputs[0], *call.inputs[1], call.output);
@@ -84,7 +87,9 @@ class MatmulJob final : public Job {
       return use(
           kernels.find(cast_op({side.dtype, classify(side.inner_stride(), side.dtype)}, working_)));
     };
-    if (!a_.lay_out(m_, k_) || !same_bits(a_.dtype, working_)) a_.convert = converter(a_);
+    // One row is read many times over, so it is worth closing its gaps.
+    const bool in_place = m_ == 1 ? lay_out_row() : a_.lay_out(m_, k_);
+    if (!in_place || !same_bits(a_.dtype, working_)) a_.convert = converter(a_);
     if (!b_.lay_out(k_, n_) || !same_bits(b_.dtype, working_)) b_.convert = converter(b_);
     if (!same_bits(c_.dtype, working_) || n_ > MatrixLayout::kMaxStride) {
       c_.convert = use(kernels.find(cast_op({working_}, c_.dtype)));
@@ -151,7 +156,7 @@ class MatmulJob final : public Job {
     std::int64_t ones[kMaxParts];
     const Matrix row{reinterpret_cast<std::byte*>(ones), parts_};
     fill(row.data, working_, parts_, 1);
-    const std::int64_t size = call_.output.size();
+    const std::int64_t size = outputs_;
     check_invariant(
         blas_.multiply(
             {working_, 1, size, parts_ - 1, row, {part_sums(1), size}, {c_.data, size}, true}),
@@ -162,7 +167,7 @@ class MatmulJob final : public Job {
  private:
   std::byte* part_sums(std::int64_t part) {
     const std::lock_guard lock(sums_mutex_);
-    const std::size_t bytes = call_.output.bytes();
+    const std::int64_t bytes = outputs_ * item_bytes(working_);
     return sums_.reserve((parts_ - 1) * bytes) + ((part - 1) * bytes);
   }
 
@@ -189,18 +194,25 @@ class MatmulJob final : public Job {
     c_.row_stride = n_ * c_.column_stride;
   }
 
+  bool lay_out_row() {
+    a_.transposed = false;
+    a_.stride = k_;
+    return k_ == 1 || a_.column_stride == item_bytes(a_.dtype);
+  }
+
   std::int64_t count_parts(std::int64_t tiles) const {
     if (c_.convert != nullptr || tiles * batch_.size() >= kAmpleTiles) return 1;
     // Adding a part's sums costs about as much as a few more of its rows, or some dozens for a
     // library.
     const std::int64_t least = std::max(kPartReads / (tile_m_ + tile_n_), m_ == 1 ? 64 : kTileRows);
-    return std::clamp<std::int64_t>(std::min(k_ / least, kPartSums / call_.output.size()), 1,
+    return std::clamp<std::int64_t>(std::min(k_ / least, kPartSums / outputs_), 1,
                                     kMaxParts);
   }
 
   std::int64_t widest_tile() const {
     // Nothing is repacked for one row, so those of a transposed matrix go in small tiles.
-    if (m_ == 1 && b_.transposed) return std::clamp<std::int64_t>(kPartReads / k_, 16, kMaxTileSide);
+    if (m_ == 1 && b_.transposed)
+      return std::clamp<std::int64_t>(kPartReads / k_, 16, kMaxTileSide);
     if (m_ == 1 && b_.convert == nullptr) return kRowTileColumns;
     const std::int64_t usual = std::clamp(n_ / kAmpleTiles, kTileColumns, 4 * kTileColumns);
     return std::clamp(kThinTileOutputs / tile_m_, usual, kMaxTileSide);
@@ -209,6 +221,10 @@ class MatmulJob final : public Job {
   void plan_tiles() {
     tile_m_ = cut(m_, std::clamp(kThinTileOutputs / n_, kTileRows, kMaxTileSide));
     tile_n_ = cut(n_, widest_tile());
+    if (tile_m_ == m_ && tile_n_ == n_ && m_ > 1 && batch_.size() == 1 &&
+        m_ * n_ * slowdown(working_) >= kHalvedProducts / std::min(k_, kTileRows)) {
+      (m_ > n_ ? tile_m_ : tile_n_) = cut(std::max(m_, n_), ceil_div(std::max(m_, n_), 2));
+    }
     const std::int64_t tiles = ceil_div(m_, tile_m_) * ceil_div(n_, tile_n_);
     const std::int64_t part = ceil_div(k_, count_parts(tiles));
     const std::int64_t products = tile_m_ * tile_n_ * slowdown(working_);
@@ -247,9 +263,11 @@ class MatmulJob final : public Job {
     return {scratch, columns, side.transposed};
   }
 
+  // It lasts only for a job that is rebound.
   const Call& call_;
   Blas& blas_;
   const DType working_;
+  const std::int64_t outputs_;
   Side a_;
   Side b_;
   Side c_ = {};

@@ -48,18 +48,21 @@ void scan(const Block& block) {
 
   // -0.0 is the one sum that changes no float.
   if (block.first) std::fill_n(totals, lines, static_cast<Total>(kMultiplies ? 1.0 : -0.0));
-  if (lines == 1) {
-    Total total = totals[0];
-    for (std::int64_t i = 0; i < length; ++i) {
-      out[i * out_step] = convert<T>(total = combine(total, in[i * in_step]));
+  if (const std::int64_t out_next = block.across.strides[1] / kItem;
+      out_next != 1 || lines < kShortAxis) {
+    for (std::int64_t line = 0; line < lines; ++line, in += in_next, out += out_next) {
+      Total total = totals[line];
+      for (std::int64_t i = 0; i < length; ++i) {
+        out[i * out_step] = narrow<T>(total = combine(total, in[i * in_step]));
+      }
+      totals[line] = total;
     }
-    totals[0] = total;
     return;
   }
   for (std::int64_t i = 0; i < length; ++i) {
     for (std::int64_t line = 0; line < lines; ++line) {
       totals[line] = combine(totals[line], in[(i * in_step) + (line * in_next)]);
-      out[(i * out_step) + line] = convert<T>(totals[line]);
+      out[(i * out_step) + line] = narrow<T>(totals[line]);
     }
   }
 }
@@ -81,9 +84,13 @@ class ScanJob final : public Job {
         outer_.append(next);
       }
     }
-    if (output_.strides[scanned] > 1) across_ = outer_.remove_innermost();
+    across_ = outer_.remove_innermost();
 
+    // Lines that lie one after another share a strip only if they fit a step whole.
     strip_length_ = std::min(across_.extent, kMaxStripLength);
+    if (output_.strides[scanned] == 1) {
+      strip_length_ = std::clamp<std::int64_t>(kStepElements / along_.extent, 1, strip_length_);
+    }
     block_length_ = std::min(along_.extent, kStepElements / strip_length_);
     strips_ = outer_.size() * ceil_div(across_.extent, strip_length_);
     const std::int64_t steps = ceil_div(along_.extent, block_length_);
@@ -116,7 +123,7 @@ class ScanJob final : public Job {
   const TensorView& output_;
   void (*const scan_)(const Block&);
   Axis along_;
-  // The output's innermost axis, unless that is the one scanned.
+  // The innermost of the output's other axes.
   Axis across_;
   Nest outer_;
   std::int64_t strip_length_;

@@ -30,7 +30,7 @@ void apply(std::byte* base, std::span<const std::int64_t> offsets, std::int64_t 
     } else if constexpr (std::floating_point<T>) {
       element += value;
     } else {
-      element = convert<T>(widen(element) + widen(value));
+      element = narrow<T>(widen(element) + widen(value));
     }
   };
   const T* __restrict value = reinterpret_cast<const T*>(values);
@@ -38,6 +38,8 @@ void apply(std::byte* base, std::span<const std::int64_t> offsets, std::int64_t 
     T* __restrict slice = reinterpret_cast<T*>(base + offset);
     if (length == 1) {
       update(*slice, *value);
+    } else if (stride == 1) {
+      for (std::int64_t i = 0; i < length; ++i) update(slice[i], value[i]);
     } else {
       for (std::int64_t i = 0; i < length; ++i) update(slice[i * stride], value[i]);
     }
@@ -66,7 +68,6 @@ class ScatterJob final : public Job {
   }
 
   Status run(const Step& step) override {
-    std::byte* const values = step.scratch.reserve(kBatch * item_size(values_.dtype));
     std::array<std::int64_t, kBatch> storage;
     const std::int64_t end = std::min(values_.size(), (step.number + 1) * kStepValues);
     for (std::int64_t at = step.number * kStepValues; at < end;) {
@@ -81,7 +82,12 @@ class ScatterJob final : public Job {
 
       const std::span offsets = std::span(storage).first(slices);
       OPCHAIN_RETURN_IF_FAILED(indices_.resolve(index, offsets));
-      copy_elements(values_, at, slices * length, values);
+      const std::byte* values = values_.data + (at * item_bytes(values_.dtype));
+      if (!values_.dense()) {
+        std::byte* const packed = step.scratch.reserve(kBatch * item_size(values_.dtype));
+        copy_elements(values_, at, slices * length, packed);
+        values = packed;
+      }
       apply_(output_.data + outer_.offset(slice / indices_.count(), 0) +
                  runs_.offset(within / run_.extent, 0) + (within % run_.extent * run_.strides[0]),
              offsets, length, run_.strides[0] / item_bytes(output_.dtype), values);

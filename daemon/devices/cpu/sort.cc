@@ -17,7 +17,8 @@ constexpr std::int64_t kSortCost = 32;
 
 template <class Bits>
 void sort_keys(const hwy::Sorter& sorter, std::span<Bits> keys) {
-  constexpr std::size_t kFewKeys = 8;
+  // Highway asks the kernel for a seed on every call.
+  constexpr std::size_t kFewKeys = 24;
   if (keys.size() <= kFewKeys) return std::sort(keys.begin(), keys.end());
   if constexpr (sizeof(Bits) > 1) {
     sorter(keys.data(), keys.size(), hwy::SortAscending());

@@ -11,6 +11,8 @@ namespace {
 
 // A block of a transposed array touches one cache line per column, and uses each for several rows.
 constexpr std::int64_t kTransposedColumns = 128;
+// Going down such columns lane by lane is faster than a masked vector for each row.
+constexpr std::int64_t kFewColumns = 3, kManyRows = 1024;
 
 }  // namespace
 
@@ -23,13 +25,14 @@ Sweep::Sweep(Nest nest, Arrays arrays, KernelSpec& spec)
   std::size_t strided = 0;
   while (strided < inputs && !is_strided(strided)) ++strided;
   rows_ = outer_.remove_tightest(strided);
-  if (strided < inputs) {
-    if (columns_.extent < kShortAxis && rows_.extent > columns_.extent) {
-      std::swap(rows_, columns_);
-    } else {
-      transposes_ = rows_.extent > 1 &&
-                    std::abs(rows_.strides[strided]) < std::abs(columns_.strides[strided]);
-    }
+  const bool few_columns = strided < inputs
+                               ? columns_.extent < kShortAxis && rows_.extent > columns_.extent
+                               : columns_.extent <= kFewColumns && rows_.extent >= kManyRows;
+  if (few_columns) {
+    std::swap(rows_, columns_);
+  } else if (strided < inputs) {
+    transposes_ =
+        rows_.extent > 1 && std::abs(rows_.strides[strided]) < std::abs(columns_.strides[strided]);
   }
   classify_operands(spec, columns_, 0);
   spec.sink.stride = classify_output(columns_, arrays_.size() - 1, spec.nodes.back().dtype);

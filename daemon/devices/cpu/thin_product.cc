@@ -18,6 +18,15 @@ namespace hn = hwy::HWY_NAMESPACE;
 // faster than one stream, or than neighbouring rows, which is how the libraries read it.
 constexpr std::int64_t kStreams = 4;
 
+template <class V>
+HWY_INLINE V multiply_add(V a, V b, V sum) {
+  if constexpr (std::floating_point<hn::TFromV<V>>) {
+    return hn::MulAdd(a, b, sum);
+  } else {
+    return hn::Add(hn::Mul(a, b), sum);
+  }
+}
+
 // out += x[0] * first + x[apart] * (first + apart * stride) + ...
 template <std::int64_t kRows, class T>
 void add_rows(const T* x, const T* first, std::int64_t apart, std::int64_t stride,
@@ -31,8 +40,7 @@ void add_rows(const T* x, const T* first, std::int64_t apart, std::int64_t strid
       auto sum = hn::LoadU(tag, out + at);
 #pragma GCC unroll 4
       for (std::int64_t row = 0; row < kRows; ++row) {
-        sum = hn::MulAdd(factors[row],
-                         hn::LoadU(tag, first + (row * apart * stride) + at), sum);
+        sum = multiply_add(factors[row], hn::LoadU(tag, first + (row * apart * stride) + at), sum);
       }
       hn::StoreU(sum, tag, out + at);
     }
@@ -56,8 +64,8 @@ void dot_rows(const T* x, const T* first, std::int64_t apart, std::int64_t strid
 #pragma GCC unroll 4
     for (std::int64_t n = 0; n < kStreams; ++n) {
       const std::int64_t from = at + (n / kRows * stretch);
-      sums[n] = hn::MulAdd(hn::LoadU(tag, x + from),
-                           hn::LoadU(tag, first + (n % kRows * apart * stride) + from), sums[n]);
+      sums[n] = multiply_add(hn::LoadU(tag, x + from),
+                             hn::LoadU(tag, first + (n % kRows * apart * stride) + from), sums[n]);
     }
   }
 #pragma GCC unroll 4
@@ -117,46 +125,62 @@ HWY_INLINE void multiply_block(const Product& product, const T* left, const T* s
 #pragma GCC unroll 6
     for (std::int64_t row = 0; row < kRows; ++row) {
       const auto factor = hn::Set(tag, left[row * down]);
-      sums[2 * row] = hn::MulAdd(factor, low, sums[2 * row]);
-      sums[(2 * row) + 1] = hn::MulAdd(factor, high, sums[(2 * row) + 1]);
+      sums[2 * row] = multiply_add(factor, low, sums[2 * row]);
+      sums[(2 * row) + 1] = multiply_add(factor, high, sums[(2 * row) + 1]);
     }
   }
 #pragma GCC unroll 6
   for (std::int64_t row = 0; row < kRows; ++row) {
     T edge[2 * kLanes];
     T* const line = out + (row * product.c.stride);
-    T* const target = width == 2 * kLanes ? line : edge;
-    hn::StoreU(sums[2 * row], tag, target);
-    hn::StoreU(sums[(2 * row) + 1], tag, target + kLanes);
-    if (target == edge) std::copy_n(edge, width, line);
+    const bool whole = width == 2 * kLanes;
+    if (whole && product.accumulate) {
+      sums[2 * row] = hn::Add(sums[2 * row], hn::LoadU(tag, line));
+      sums[(2 * row) + 1] = hn::Add(sums[(2 * row) + 1], hn::LoadU(tag, line + kLanes));
+    }
+    hn::StoreU(sums[2 * row], tag, whole ? line : edge);
+    hn::StoreU(sums[(2 * row) + 1], tag, (whole ? line : edge) + kLanes);
+    for (std::int64_t at = 0; !whole && at < width; ++at) {
+      line[at] = product.accumulate ? line[at] + edge[at] : edge[at];
+    }
+  }
+}
+
+// Copies so many of the right side's columns into strips, each of which has all its rows together.
+template <std::int64_t kStrip, class T>
+void pack(const Product& product, std::int64_t first, std::int64_t columns, T* panel) {
+  const auto [dtype, m, n, k, a, b, c, accumulate] = product;
+  const std::int64_t across = b.transposed ? b.stride : 1;
+  for (std::int64_t p = 0; p < k; ++p) {
+    const T* const line =
+        reinterpret_cast<const T*>(b.data) + (p * (b.transposed ? 1 : b.stride)) + (first * across);
+    for (std::int64_t at = 0; at < columns; at += kStrip) {
+      T* const target = panel + (at * k) + (p * kStrip);
+      if (across == 1 && at + kStrip <= columns) {
+        hwy::CopyBytes<kStrip * sizeof(T)>(line + at, target);
+        continue;
+      }
+      for (std::int64_t j = 0; j < kStrip; ++j) {
+        target[j] = at + j < columns ? line[(at + j) * across] : 0;
+      }
+    }
   }
 }
 
 template <class T>
 void multiply_short(const Product& product) {
-  const auto& [dtype, m, n, k, a, b, c, accumulate] = product;
   constexpr auto kStrip = static_cast<std::int64_t>(2 * hn::MaxLanes(hn::ScalableTag<T>()));
   // A panel stays in the second cache while every row goes by.
   constexpr std::int64_t kPanel = 1024 / sizeof(T);
   HWY_ALIGN T panel[kShortInner * kPanel];
-  for (std::int64_t first = 0; first < n; first += kPanel) {
-    const std::int64_t columns = std::min(kPanel, n - first);
-    for (std::int64_t p = 0; p < k; ++p) {
-      const T* const line = reinterpret_cast<const T*>(b.data) + (p * b.stride) + first;
-      for (std::int64_t at = 0; at < columns; at += kStrip) {
-        T* const target = panel + (at * k) + (p * kStrip);
-        if (at + kStrip <= columns) {
-          hwy::CopyBytes<kStrip * sizeof(T)>(line + at, target);
-        } else {
-          std::fill(std::copy(line + at, line + columns, target), target + kStrip, T{0});
-        }
-      }
-    }
+  const std::int64_t down = product.a.transposed ? 1 : product.a.stride;
+  for (std::int64_t first = 0; first < product.n; first += kPanel) {
+    const std::int64_t columns = std::min(kPanel, product.n - first);
+    pack<kStrip>(product, first, columns, panel);
     std::int64_t row = 0;
     const auto take = [&]<std::int64_t kRows>() HWY_ATTR {
       for (; row + kRows <= product.m; row += kRows) {
-        const T* const left = reinterpret_cast<const T*>(product.a.data) +
-                              (row * (product.a.transposed ? 1 : product.a.stride));
+        const T* const left = reinterpret_cast<const T*>(product.a.data) + (row * down);
         T* const out = reinterpret_cast<T*>(product.c.data) + (row * product.c.stride) + first;
         for (std::int64_t at = 0; at < columns; at += kStrip) {
           multiply_block<kRows>(product, left, panel + (at * product.k),
@@ -170,13 +194,22 @@ void multiply_short(const Product& product) {
   }
 }
 
-void multiply(const Product& product) {
-  const bool is_row = product.m == 1 && !product.a.transposed;
-  if (product.dtype == DType::kFloat32) {
-    is_row ? multiply_row<float>(product) : multiply_short<float>(product);
-  } else {
-    is_row ? multiply_row<double>(product) : multiply_short<double>(product);
+template <class T>
+void multiply_as(const Product& product) {
+  if (product.m == 1) return multiply_row<T>(product);
+  Product part = product;
+  for (std::int64_t done = 0; done < product.k; done += kShortInner, part.accumulate = true) {
+    part.k = std::min(kShortInner, product.k - done);
+    part.a.data = product.a.data + (done * (part.a.transposed ? part.a.stride : 1) * sizeof(T));
+    part.b.data = product.b.data + (done * (part.b.transposed ? 1 : part.b.stride) * sizeof(T));
+    multiply_short<T>(part);
   }
+}
+
+void multiply(const Product& product) {
+  if (product.dtype == DType::kFloat32) return multiply_as<float>(product);
+  if (product.dtype == DType::kFloat64) return multiply_as<double>(product);
+  multiply_as<std::uint32_t>(product);
 }
 
 }  // namespace
@@ -188,9 +221,15 @@ namespace opchain::daemon {
 
 HWY_EXPORT(multiply);
 
+// A matrix with shorter rows fills no vector.
+constexpr std::int64_t kLeastRow = 8;
+
 bool is_thin(const Product& product) {
-  if (product.m == 1 && !product.a.transposed) return true;
-  return product.k <= kShortInner && !product.b.transposed && !product.accumulate;
+  const auto& [dtype, m, n, k, a, b, c, accumulate] = product;
+  if (dtype == DType::kInt64) return false;
+  if (m == 1) return !a.transposed && (b.transposed ? k : n) >= kLeastRow;
+  // Transposing the right side takes as long as some rows of the product.
+  return dtype == DType::kInt32 || (k <= kShortInner && (!b.transposed || m >= kShortInner));
 }
 
 void multiply_thin(const Product& product) { HWY_DYNAMIC_DISPATCH(multiply)(product); }

@@ -1,4 +1,4 @@
-// The float products that are bound by memory, where a library's repacking and its extra pass over
+// The products that are bound by memory, where a library's repacking and its extra pass over
 // the output cost more than its kernels gain.
 #pragma once
 
@@ -8,7 +8,8 @@ namespace opchain::daemon {
 
 inline constexpr std::int64_t kShortInner = 128;
 
-// A single row times a matrix, or a short inner dimension.
+// A single row times a matrix, or a short inner dimension. Or any int32 product, which the
+// libraries lack.
 bool is_thin(const Product& product);
 void multiply_thin(const Product& product);
 

@@ -8,8 +8,9 @@
 namespace opchain::daemon {
 namespace {
 
-// How long a thread that has ended a job looks for another before it sleeps.
-constexpr std::chrono::microseconds kLinger{50};
+// How long a thread that has run out of turns looks for more before it sleeps: after the last job's
+// end, and in all.
+constexpr std::chrono::microseconds kLinger{50}, kLongestLinger{300};
 
 }  // namespace
 
@@ -77,7 +78,7 @@ void ThreadPool::submit(std::shared_ptr<Job> job, const std::atomic<bool>& aband
   {
     const std::lock_guard lock(mutex_);
     enqueue(std::move(progress));
-    if (lingering_.exchange(false)) return;
+    if (lingering_ > 0) return;
   }
   wake_.notify_one();
 }
@@ -86,6 +87,7 @@ void ThreadPool::enqueue(std::shared_ptr<Progress> progress) {
   if (progress->queued || !progress->has_turn()) return;
   progress->queued = true;
   waiting_.push_back(std::move(progress));
+  ++offers_;
 }
 
 ThreadPool::Turn ThreadPool::take_turn(Progress& progress) {
@@ -113,19 +115,26 @@ void ThreadPool::end_turn(Progress& progress, Turn turn, Status status) {
   }
 }
 
-// A chain's next op usually follows at once. This thread has its inputs in cache, and is awake.
-void ThreadPool::linger() {
-  const auto deadline = std::chrono::steady_clock::now() + kLinger;
-  while (lingering_ && std::chrono::steady_clock::now() < deadline) {
+// A chain's next op usually follows at once, and waking a thread takes as long as a few steps.
+void ThreadPool::linger(std::unique_lock<std::mutex>& lock) {
+  const auto now = std::chrono::steady_clock::now;
+  const std::uint64_t seen = offers_;
+  ++lingering_;
+  lock.unlock();
+  const auto latest = now() + kLongestLinger;
+  for (auto end = now() + kLinger; offers_ == seen && now() < std::min(end, latest);) {
     std::this_thread::yield();
+    if (jobs_ > 0) end = now() + kLinger;
   }
-  lingering_ = false;
+  lock.lock();
+  --lingering_;
 }
 
 void ThreadPool::work() {
   Buffer scratch;
   std::unique_lock lock(mutex_);
-  while (true) {
+  for (bool has_worked = false;;) {
+    if (std::exchange(has_worked, true) && waiting_.empty()) linger(lock);
     wake_.wait(lock, [this] { return !waiting_.empty() || stopping_; });
     if (waiting_.empty()) return;
     const std::shared_ptr<Progress> progress = std::move(waiting_.front());
@@ -133,7 +142,7 @@ void ThreadPool::work() {
     progress->queued = false;
     Turn turn = take_turn(*progress);
     enqueue(progress);
-    const bool more = !waiting_.empty();
+    const bool more = !waiting_.empty() && lingering_ == 0;
     lock.unlock();
 
     // Each thread wakes the next, so a job of two tiles disturbs only two.
@@ -145,15 +154,11 @@ void ThreadPool::work() {
     end_turn(*progress, std::move(turn), std::move(status));
     enqueue(progress);
     if (progress->running > 0 || progress->queued) continue;
-    // The mutex orders this with submit(): a job that finds it set is in the queue before this
-    // thread looks there again.
-    const bool lingers = waiting_.empty() && !lingering_.exchange(true);
     lock.unlock();
     if (progress->status.ok()) progress->job->finish();
     progress->job.reset();
     --jobs_;
     progress->done.signal(std::move(progress->status));
-    if (lingers) linger();
     lock.lock();
   }
 }

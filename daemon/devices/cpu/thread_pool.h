@@ -39,8 +39,8 @@ class ThreadPool {
 
   void stop();
   void work();
-  void linger();
   // These need the mutex.
+  void linger(std::unique_lock<std::mutex>& lock);
   Turn take_turn(Progress& progress);
   void end_turn(Progress& progress, Turn turn, Status status);
   void enqueue(std::shared_ptr<Progress> progress);
@@ -49,8 +49,9 @@ class ThreadPool {
   std::condition_variable wake_;
   // The jobs with a turn that nobody has taken.
   std::deque<std::shared_ptr<Progress>> waiting_;
-  // Whether a thread will look at the queue soon without being woken.
-  std::atomic<bool> lingering_ = false;
+  // The threads that will look at the queue soon without being woken, as `offers_` changes.
+  std::size_t lingering_ = 0;
+  std::atomic<std::uint64_t> offers_ = 0;
   std::atomic<bool> stopping_ = false;
   std::atomic<std::size_t> jobs_ = 0;
   std::atomic<const void*> last_source_ = nullptr;
