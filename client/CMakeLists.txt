@@ -33,6 +33,8 @@ add_library(
   src/lanes.cc
   src/launched_worker.cc
   src/link.cc
+  src/link_list.cc
+  src/link_ring.cc
   src/link_stream.cc
   src/link_transfers.cc
   src/ops/compose.cc

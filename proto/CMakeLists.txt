@@ -27,6 +27,7 @@ add_library(
   bulk/dialer.cc
   bulk/pipe.cc
   bulk/reactor.cc
+  bulk/rings.cc
   bulk/shared_pipe.cc
   bulk/tls_fault.cc
   bulk/tls_pipe.cc
@@ -36,6 +37,7 @@ add_library(
   event_loop.cc
   graph_convert.cc
   group_convert.cc
+  message_ring.cc
   refusal.cc
   tls.cc)
 add_proto(opchain_proto ${CMAKE_CURRENT_SOURCE_DIR} opchain/v1/tensor)

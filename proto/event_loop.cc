@@ -9,7 +9,8 @@ using std::chrono::microseconds;
 
 // Tasks that keep posting tasks let the sockets in this often.
 constexpr microseconds kTaskSlice{200};
-constexpr microseconds kPollTime{100};
+// Pollers have so long to themselves, since a look at the sockets takes as long as their work.
+constexpr microseconds kPollerSlice{10};
 
 gpr_timespec from_now(Duration wait) {
   return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
@@ -64,7 +65,7 @@ void EventLoop::run() {
   }
   while (!stopped_) {
     const Time time = now();
-    const bool polling = time < poll_until_;
+    const bool polling = time < poll_until_ || !pollers_.empty();
     gpr_timespec deadline = gpr_inf_future(GPR_CLOCK_MONOTONIC);
     if (polling || !tasks_.empty()) {
       deadline = gpr_inf_past(GPR_CLOCK_MONOTONIC);
@@ -80,7 +81,11 @@ void EventLoop::run() {
       std::this_thread::yield();
     }
     run_timers();
-    run_tasks();
+    const Time end = time + kPollerSlice;
+    do {
+      run_pollers();
+      run_tasks();
+    } while (!pollers_.empty() && now() < end);
   }
 }
 
@@ -92,6 +97,12 @@ void EventLoop::run_tasks() {
     for (const std::function<void()>& task : running_) task();
     running_.clear();
   } while (!tasks_.empty() && now() < end);
+}
+
+void EventLoop::run_pollers() {
+  for (auto poll = pollers_.begin(); poll != pollers_.end();) {
+    poll = (*poll)() ? std::next(poll) : pollers_.erase(poll);
+  }
 }
 
 void EventLoop::run_timers() {

@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <coroutine>
+#include <list>
 #include <map>
 #include <mutex>
 #include <thread>
@@ -41,11 +42,16 @@ class EventLoop final : public Loop, private Tag {
   // From the loop's thread: a message is likely within microseconds, so poll for a moment before
   // sleeping. Waking a sleeping thread costs about as much as the rest of a round trip.
   void expect_more();
+  static constexpr std::chrono::microseconds kPollTime{100};
+  // From the loop's thread: calls `poll` between all other work until it returns false. The loop
+  // doesn't sleep meanwhile.
+  void keep_polling(std::function<bool()> poll) { pollers_.push_back(std::move(poll)); }
 
  private:
   void run();
   void run_tasks();
   void run_timers();
+  void run_pollers();
   void complete(bool ok) override;
 
   std::unique_ptr<grpc::CompletionQueue> queue_;
@@ -54,6 +60,7 @@ class EventLoop final : public Loop, private Tag {
   std::vector<std::function<void()>> running_;
   std::map<TimerId, std::function<void()>> timers_;
   std::uint64_t timers_set_ = 0;
+  std::list<std::function<bool()>> pollers_;
   Time poll_until_;
   bool stopped_ = false;
 

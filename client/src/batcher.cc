@@ -1,9 +1,5 @@
 #include "client/src/batcher.h"
 
-#include <grpcpp/impl/codegen/proto_utils.h>
-
-#include "core/status.h"
-
 namespace opchain::detail {
 
 void Batcher::add_free(std::uint64_t id, std::uint64_t last_use) {
@@ -28,14 +24,12 @@ void Batcher::add_abstention(std::uint64_t group, std::uint64_t sequence, bool c
   turn.set_cancelled(cancelled);
 }
 
-grpc::ByteBuffer Batcher::serialize(v1::Batch& batch) {
+grpc::Slice Batcher::serialize(v1::Batch& batch) {
   batch.set_acknowledged(received_);
   unconfirmed_bytes_ = 0;
-  grpc::ByteBuffer buffer;
-  bool owned = false;
-  check_invariant(grpc::SerializationTraits<v1::Batch>::Serialize(batch, &buffer, &owned).ok(),
-                  "a batch can be serialized");
-  return buffer;
+  grpc::Slice slice(batch.ByteSizeLong());
+  batch.SerializeWithCachedSizesToArray(const_cast<std::uint8_t*>(slice.begin()));
+  return slice;
 }
 
 void Batcher::seal() {
@@ -51,9 +45,9 @@ void Batcher::seal() {
   hurried_ = false;
 }
 
-std::optional<grpc::ByteBuffer> Batcher::next() {
+std::optional<grpc::Slice> Batcher::next() {
   if (control_) {
-    grpc::ByteBuffer message = serialize(*control_);
+    grpc::Slice message = serialize(*control_);
     control_.reset();
     return message;
   }

@@ -1,7 +1,7 @@
 // A session's Batches, from their first op until the worker acknowledges them.
 #pragma once
 
-#include <grpcpp/support/byte_buffer.h>
+#include <grpcpp/support/slice.h>
 
 #include <deque>
 #include <optional>
@@ -43,7 +43,7 @@ class Batcher {
   std::uint64_t sealed() const { return sequence_; }
 
   // The next message to write, if any.
-  std::optional<grpc::ByteBuffer> next();
+  std::optional<grpc::Slice> next();
   // A new stream starts with `greeting`, and then what is unacknowledged.
   void restart(v1::Batch greeting);
   void ping();
@@ -56,7 +56,7 @@ class Batcher {
  private:
   static constexpr int kFullOps = 1024;
 
-  grpc::ByteBuffer serialize(v1::Batch& batch);
+  grpc::Slice serialize(v1::Batch& batch);
 
   // Reused, so that adding an op allocates nothing.
   v1::Batch open_;
@@ -65,7 +65,7 @@ class Batcher {
   std::uint64_t ops_ = 0;
 
   // The last has the number `sequence_`.
-  std::deque<grpc::ByteBuffer> unacknowledged_;
+  std::deque<grpc::Slice> unacknowledged_;
   std::size_t written_ = 0;
   std::uint64_t sequence_ = 0;
 

@@ -135,4 +135,17 @@ wire::Async<Put::Ending> BulkLine::put(Put& put) {
   co_return reply.has_error() ? Put::Ending::kDeclined : Put::Ending::kDone;
 }
 
+wire::Async<std::optional<RingOffer>> BulkLine::offer_ring() {
+  const std::unique_ptr<wire::PipePool::Call> call =
+      co_await pool_.open_shared(route_, wire::MessageRing::kBytes);
+  if (call == nullptr) co_return std::nullopt;
+  v1::BulkRequest request;
+  request.set_kind(v1::BulkRequest::OFFER);
+  v1::BulkReply reply;
+  const Status status = co_await ask(*call, request, reply);
+  if (!status.ok() || reply.has_error()) co_return std::nullopt;
+  co_return RingOffer{request.admission().id(),
+                      std::make_shared<wire::MessageRing>(*call->pipe().rings())};
+}
+
 }  // namespace opchain::detail

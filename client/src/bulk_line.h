@@ -4,6 +4,7 @@
 #include "client/src/download.h"
 #include "opchain/v1/worker.pb.h"
 #include "proto/bulk/dialer.h"
+#include "proto/message_ring.h"
 
 namespace opchain::detail {
 
@@ -31,6 +32,12 @@ struct Put {
   bool cancelled = false;
 };
 
+// Shared memory that the worker has taken for the next stream, and what the greeting calls it.
+struct RingOffer {
+  Id name;
+  std::shared_ptr<wire::MessageRing> ring;
+};
+
 // It is used on the reactor's thread.
 class BulkLine {
  public:
@@ -42,10 +49,13 @@ class BulkLine {
 
   // From any thread.
   bool exists() const { return !route_.empty(); }
+  bool takes_rings() const { return session_.bulk().rings() && !route_.local.empty(); }
 
   // Nothing if what is left of it must come another way.
   wire::Async<std::optional<Status>> get(Download& download);
   wire::Async<Put::Ending> put(Put& put);
+  // Nothing unless the worker is on this host.
+  wire::Async<std::optional<RingOffer>> offer_ring();
 
   wire::PipePool& pool() { return pool_; }
 

@@ -42,7 +42,7 @@ v1::OpenSessionRequest session_request(const ConnectOptions& options, const std:
 // With the client, or with another of `routes`. A wrong guess costs only speed.
 bool shares_host(const Address& address, const std::vector<Route>& routes) {
   const std::string& host = address.host;
-  return address.is_unix() || host == "localhost" || host == "::1" || host.starts_with("127.") ||
+  return address.is_unix() || address.is_loopback() ||
          std::ranges::count(routes, host, [](const Route& route) { return route.address.host; }) >
              1;
 }

@@ -7,24 +7,11 @@
 
 #include "client/src/failure_ledger.h"
 #include "client/src/host_memory.h"
+#include "client/src/link_list.h"
 #include "client/src/outstanding.h"
 #include "core/task_threads.h"
 
 namespace opchain::detail {
-
-class Link;
-
-// The sessions of a cluster. Thread-safe.
-class LinkList {
- public:
-  void add(const std::shared_ptr<Link>& link);
-  // Before a wait: what one worker is asked for may depend on ops that another hasn't been sent.
-  void send_all();
-
- private:
-  std::mutex mutex_;
-  std::vector<std::weak_ptr<Link>> links_;
-};
 
 struct Context {
   LinkList links;

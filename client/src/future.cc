@@ -1,6 +1,7 @@
 #include <opchain/future.h>
 
 #include <future>
+#include <optional>
 #include <thread>
 
 #include "client/src/caller.h"
@@ -39,16 +40,17 @@ void FutureState::wait() {
 bool FutureState::wait_for(std::chrono::duration<double> timeout) {
   if (ready()) return true;
   refuse_if_forked();
-  context_->links.send_all();
   const auto now = std::chrono::steady_clock::now;
+  std::optional<LinkList::Attendance> attendance(std::in_place, context_->links);
   const Time start = now();
   const Time end =
       start + std::chrono::duration_cast<Duration>(std::clamp(timeout, {}, kLongestWait));
   const auto attempt = [&](Duration slice) {
-    while (now() < std::min(end, start + kSpin)) {
-      std::this_thread::yield();
-      if (ready()) return true;
+    while (attendance && !ready() && now() < std::min(end, start + kSpin)) {
+      if (!attendance->poll()) std::this_thread::yield();
     }
+    attendance.reset();
+    if (ready()) return true;
     std::unique_lock lock(mutex_);
     return resolved_.wait_until(lock, std::min(end, now() + slice), [this] { return ready(); }) ||
            now() >= end;

@@ -189,32 +189,17 @@ void Link::send(bool now) {
   }
 }
 
-// The caller's own thread writes to the socket, which saves a hand-off.
+// The caller's own thread writes, which saves a hand-off.
 void Link::write() {
-  if (stream_ == nullptr || writing_) return;
-  if (const std::optional<grpc::ByteBuffer> message = batcher_.next()) {
-    writing_ = true;
-    stream_->Write(*message, tag());
-  }
+  if (stream_ == nullptr) return;
+  if (ring_ != nullptr) return write_ring();
+  if (writing_) return;
+  if (const std::optional<grpc::Slice> message = batcher_.next()) write_stream(*message);
 }
 
-void Link::send_now() {
-  const std::lock_guard lock(mutex_);
-  if (batcher_.has_ops()) send(true);
-}
-
-void LinkList::add(const std::shared_ptr<Link>& link) {
-  const std::lock_guard lock(mutex_);
-  std::erase_if(links_, [](const std::weak_ptr<Link>& known) { return known.expired(); });
-  links_.push_back(link);
-}
-
-void LinkList::send_all() {
-  const std::lock_guard lock(mutex_);
-  if (links_.size() == 1) return;
-  for (const std::weak_ptr<Link>& known : links_) {
-    if (const std::shared_ptr<Link> link = known.lock()) link->send_now();
-  }
+void Link::write_stream(const grpc::Slice& message) {
+  writing_ = true;
+  stream_->Write(grpc::ByteBuffer(&message, 1), tag());
 }
 
 Link::Tick Link::tick() {

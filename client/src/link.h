@@ -1,6 +1,6 @@
 // The client's end of one session. link.cc has what callers' threads do, which is to add to a
-// batch; link_stream.cc what the I/O thread does, which is to keep the session connected; and
-// link_transfers.cc what goes beside the stream.
+// batch; link_stream.cc what the I/O thread does, which is to keep the session connected;
+// link_ring.cc the stream within a host; and link_transfers.cc what goes beside the stream.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -90,7 +90,12 @@ class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
   void abstain(Seat& seat, bool cancelled);
   void end_chains(const ChainOwner& owner);
 
-  void send_now();
+  // For a thread that is about to wait. If it gets a ring, it calls read_ring() whenever that is
+  // readable, and leave() when it stops looking.
+  std::shared_ptr<wire::MessageRing> attend(bool hurry);
+  void read_ring(wire::MessageRing& ring);
+  void leave();
+
   enum class Tick { kWatch, kBusy, kDone };
   Tick tick();
 
@@ -125,6 +130,12 @@ class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
   void encode(Issue& issue, Lane& lane, v1::Op& op);
   void send(bool now);
   void write();
+  void write_stream(const grpc::Slice& message);
+  void write_ring();
+
+  // From any thread.
+  void take(v1::Report& report);
+  void take_notice(const v1::DrainState& state);
 
   // Between these two the loop and the reactor may be used. The first fails if the link has ended.
   Status begin_transfer(bool in_bulk);
@@ -136,11 +147,10 @@ class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
 
   // These run on the loop.
   wire::Detached keep_connected();
+  wire::Async<std::optional<RingOffer>> offer_ring();
   wire::Detached end_if_refused();
   wire::Async<Status> fetch_chunks(Download& download);
   wire::Step& pause(wire::Step& step, Timer& timer, Duration time);
-  void take(v1::Report& report);
-  void take_notice(const v1::DrainState& state);
   void complete(bool ok) override;
   void beat();
   void cancel_calls();
@@ -171,6 +181,8 @@ class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
   std::uint64_t last_reply_ = 0;
   // Null between connections.
   Stream* stream_ = nullptr;
+  // If that carries only bells.
+  std::shared_ptr<wire::MessageRing> ring_;
   bool writing_ = false;
   bool watched_ = false;
   int idle_ticks_ = 0;
@@ -179,13 +191,18 @@ class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
   std::size_t transfers_under_way_ = 0;
   bool bulk_used_ = false;
 
+  // Held while reports are taken from a ring, and never taken after `mutex_`.
+  std::mutex reading_mutex_;
+  v1::Report ring_report_;
+  std::atomic<int> attendants_ = 0;
+  std::atomic<int> silent_beats_ = 0;
+
   // The loop's own.
   std::optional<wire::Connection> connection_;
   absl::flat_hash_set<grpc::ClientContext*> calls_;
   absl::flat_hash_set<wire::Step*> pauses_;
   wire::Step last_write_;
   Timer heartbeat_;
-  int silent_beats_ = 0;
   bool probing_ = false;
 };
 

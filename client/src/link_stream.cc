@@ -48,6 +48,9 @@ wire::Detached Link::keep_connected() {
   Timer timer;
 
   for (auto retry = kFirstRetry; ended().ok(); retry = std::min(2 * retry, kSlowestRetry)) {
+    const std::optional<RingOffer> offer = co_await offer_ring();
+    if (!ended().ok()) break;
+    greeting.set_ring(offer ? offer->name : 0);
     grpc::ClientContext call;
     wire::authorize(call, route_.token);
     calls_.insert(&call);
@@ -61,16 +64,21 @@ wire::Detached Link::keep_connected() {
       stream_ = stream.get();
       batcher_.restart(greeting);
       write();
+      if (offer) ring_ = offer->ring;
+      write();
     }
     while (open) {
+      if (offer) read_ring(*offer->ring);
       stream->Read(&report, step.begin());
       open = co_await step;
       if (open) take(report);
       if (open) retry = kFirstRetry;
     }
+    if (offer) read_ring(*offer->ring);
     {
       const std::lock_guard lock(mutex_);
       stream_ = nullptr;
+      ring_ = nullptr;
       if (writing_) last_write_.begin();
     }
     co_await last_write_;
@@ -172,7 +180,7 @@ void Link::complete(bool ok) {
     writing_ = false;
     if (!ok) stream_ = nullptr;
     write();
-    if (!replies_.empty()) loop_.expect_more();
+    if (!replies_.empty() && attendants_ == 0) loop_.expect_more();
   }
   last_write_.complete(true);
 }

@@ -23,6 +23,11 @@ struct Address {
   bool is_unix() const { return !path.empty(); }
   // Every interface, which can be listened on but not dialled.
   bool is_wildcard() const { return host == "0.0.0.0" || host == "::"; }
+  // By its text alone.
+  bool is_loopback() const {
+    return host == "localhost" || host == "::1" ||
+           (host.starts_with("127.") && host.find_first_not_of("0123456789.") == std::string::npos);
+  }
   bool operator==(const Address&) const = default;
 };
 

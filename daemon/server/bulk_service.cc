@@ -59,6 +59,7 @@ class BulkConnection {
     const Result<std::shared_ptr<Endpoint>> endpoint = admit();
     if (!endpoint.ok()) co_return refuse(endpoint.status());
     admitted_ = true;
+    if (request_.kind() == v1::BulkRequest::OFFER) co_return offer(**endpoint);
 
     const auto cancel = [conversation = std::weak_ptr(conversation_), &plane = plane_] {
       plane.reactor.post([conversation, &plane] {
@@ -105,9 +106,17 @@ class BulkConnection {
     return false;
   }
 
+  bool offer(Endpoint& endpoint) {
+    if (!conversation_->pipe().rings()) return refuse(invalid("this connection has no rings"));
+    // The reply is the last that they carry for this connection.
+    if (say(reply_)) endpoint.offer(request_.admission().id(), *conversation_->pipe().rings());
+    return false;
+  }
+
   Result<std::shared_ptr<Endpoint>> admit() {
-    const bool gets = request_.kind() == v1::BulkRequest::GET;
-    if (!gets && (request_.kind() != v1::BulkRequest::PUT || request_.has_ticket())) {
+    const v1::BulkRequest::Kind kind = request_.kind();
+    const bool for_clients = kind == v1::BulkRequest::PUT || kind == v1::BulkRequest::OFFER;
+    if (kind != v1::BulkRequest::GET && (!for_clients || request_.has_ticket())) {
       return frontend_.gate.deny(caller_, "a bulk request that it doesn't know");
     }
     if (request_.has_ticket()) return frontend_.redeem(wire::decode(request_.ticket()), caller_);

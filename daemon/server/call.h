@@ -16,8 +16,8 @@ struct Rpc {
   ~Rpc() { --frontend.calls; }
 
   Result<Caller> authenticate();
-  // Takes what has been received. A large request needs a token, whatever the method.
-  Status parse(google::protobuf::Message& request);
+  // Takes the bytes. A large request needs a token, whatever the method.
+  Status parse(grpc::ByteBuffer& bytes, google::protobuf::Message& request);
   // What to finish the call with. A failure also goes into the trailers, whole.
   grpc::Status conclusion(const Status& status);
 
@@ -26,7 +26,6 @@ struct Rpc {
   wire::Step step;
   // Pending for a call that has asked to be told of its end, and must last until then.
   wire::Step done;
-  grpc::ByteBuffer received;
   bool authenticated = false;
 };
 
@@ -39,7 +38,7 @@ struct DuplexCall : Rpc, grpc::internal::AsyncReaderInterface<Request>, private 
   void Read(Request* request, void* next) override {
     request_ = request;
     next_ = static_cast<wire::Tag*>(next);
-    stream.Read(&received, tag());
+    stream.Read(&received_, tag());
   }
 
   grpc::ServerAsyncReaderWriter<Response, grpc::ByteBuffer> stream{&context};
@@ -47,10 +46,11 @@ struct DuplexCall : Rpc, grpc::internal::AsyncReaderInterface<Request>, private 
 
  private:
   void complete(bool ok) override {
-    if (ok) refusal = parse(*request_);
+    if (ok) refusal = parse(received_, *request_);
     next_->complete(ok && refusal.ok());
   }
 
+  grpc::ByteBuffer received_;
   Request* request_ = nullptr;
   wire::Tag* next_ = nullptr;
 };

@@ -48,6 +48,9 @@ wire::Detached Endpoint::serve(std::shared_ptr<StreamCall> call) {
     const bool named = co_await read;
     if (named) found = frontend.find(batch.session(), batch.incarnation());
   }
+  if (found.ok() && batch.ring() != 0) {
+    if (Status refusal = (*found)->take_ring(*call, batch.ring()); !refusal.ok()) found = refusal;
+  }
   if (!found.ok()) {
     call->stream.Finish(call->conclusion(found.status()), call->step.begin());
     co_await call->step;
@@ -60,7 +63,7 @@ wire::Detached Endpoint::serve(std::shared_ptr<StreamCall> call) {
     if (self.session_ != nullptr) {
       if (Status refusal = self.take(batch); !refusal.ok()) self.session_->close(refusal);
     }
-    frontend.loop.expect_more();
+    self.expect_more(call);
     call->Read(&batch, read.begin());
     open = co_await read;
   }
@@ -88,6 +91,44 @@ void Endpoint::detach(StreamCall& call) {
   stream_ = nullptr;
   if (session_ != nullptr) session_->set_interrupted(true);
   call.idle.complete(true);
+}
+
+Status Endpoint::take_ring(StreamCall& call, Id name) {
+  if (!offered_ || offered_->first != name) return invalid("ring {} is not on offer", name);
+  call.ring.emplace(std::exchange(offered_, {})->second);
+  return {};
+}
+
+void Endpoint::expect_more(const std::shared_ptr<StreamCall>& call) {
+  wire::EventLoop& loop = frontend_.loop;
+  if (!call->ring) return loop.expect_more();
+  if (std::exchange(call->polled_until, loop.now() + wire::EventLoop::kPollTime)) return;
+  call->ring->start_polling();
+  loop.keep_polling([self = shared_from_this(), call] {
+    const bool goes_on = self->stream_ == call.get() && self->read_ring(*call);
+    if (!goes_on) call->polled_until.reset();
+    return goes_on;
+  });
+}
+
+bool Endpoint::read_ring(StreamCall& call) {
+  wire::MessageRing& ring = *call.ring;
+  if (session_ != nullptr && ring.readable()) {
+    const Result<std::optional<std::string_view>> message = ring.receive();
+    Status status;
+    if (!message.ok()) {
+      status = frontend_.worker.error(message.status().code(), message.status().message());
+    } else if (const std::optional<std::string_view>& bytes = *message) {
+      const grpc::Slice slice(bytes->data(), bytes->size(), grpc::Slice::STATIC_SLICE);
+      grpc::ByteBuffer buffer(&slice, 1);
+      status = call.parse(buffer, call.batch);
+      if (status.ok()) status = take(call.batch);
+    }
+    if (!status.ok()) session_->close(status);
+    call.polled_until = frontend_.loop.now() + wire::EventLoop::kPollTime;
+  }
+  if (ring.owes_bell() || ring.backlogged()) call.idle.complete(true);
+  return session_ != nullptr && (frontend_.loop.now() < call.polled_until || !ring.stop_polling());
 }
 
 Status Endpoint::take(v1::Batch& batch) {
@@ -168,12 +209,19 @@ wire::Detached Endpoint::write_reports(std::shared_ptr<Endpoint> self,
                                        std::shared_ptr<StreamCall> call) {
   co_await call->idle;
   for (bool open = true; open && self->stream_ == call.get();) {
-    if (v1::Report* const report = self->outbox_.next()) {
-      report->set_acknowledged(self->acknowledged_ = self->taken_);
-      call->stream.Write(*report, call->step.begin());
+    std::optional<wire::MessageRing>& ring = call->ring;
+    const bool has_room = !ring || ring->flush();
+    v1::Report* const report = has_room ? self->outbox_.next() : nullptr;
+    if (report != nullptr) report->set_acknowledged(self->acknowledged_ = self->taken_);
+    if (report != nullptr && ring) {
+      report->SerializeToString(&call->report);
+      ring->send(call->report);
+      self->expect_more(call);
+    } else if (report != nullptr || (ring && ring->take_bell())) {
+      call->stream.Write(ring ? v1::Report::default_instance() : *report, call->step.begin());
       open = co_await call->step;
-      self->frontend_.loop.expect_more();
-    } else if (self->session_ == nullptr) {
+      self->expect_more(call);
+    } else if (has_room && self->session_ == nullptr) {
       break;
     } else {
       call->idle.begin();
@@ -205,6 +253,7 @@ void Endpoint::on_closed(const Status& reason) {
   frontend_.endpoints.erase(key_);
   frontend_.numbered.erase(session_->number());
   session_ = nullptr;
+  offered_.reset();
   closed_ = reason;
 
   for (const auto& [transfer, cancel] : transfers_) cancel();

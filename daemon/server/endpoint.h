@@ -4,6 +4,7 @@
 
 #include "daemon/server/call.h"
 #include "daemon/server/outbox.h"
+#include "proto/message_ring.h"
 
 namespace opchain::daemon {
 
@@ -12,6 +13,14 @@ struct StreamCall : DuplexCall<v1::Batch, v1::Report> {
 
   // Pending while the call has nothing to write.
   wire::Step idle;
+
+  // If its messages go through shared memory.
+  std::optional<wire::MessageRing> ring;
+  // Set while the loop polls that.
+  std::optional<Time> polled_until;
+  // Reused, so that a message allocates nothing.
+  v1::Batch batch;
+  std::string report;
 };
 
 class Endpoint final : public SessionListener, public std::enable_shared_from_this<Endpoint> {
@@ -35,6 +44,9 @@ class Endpoint final : public SessionListener, public std::enable_shared_from_th
   // The ids of the BulkRequest.admissions that have been spent.
   IdSet& admissions() { return admissions_; }
 
+  // For the stream whose greeting names them.
+  void offer(Id name, wire::Rings rings) { offered_.emplace(name, std::move(rings)); }
+
   // Marks one of the session's tensors as on its way. `cancel` is called if the session ends first.
   class Transfer {
    public:
@@ -53,6 +65,11 @@ class Endpoint final : public SessionListener, public std::enable_shared_from_th
  private:
   void attach(const std::shared_ptr<StreamCall>& call);
   void detach(StreamCall& call);
+  Status take_ring(StreamCall& call, Id name);
+  // More is likely within microseconds.
+  void expect_more(const std::shared_ptr<StreamCall>& call);
+  // Whether to go on polling.
+  bool read_ring(StreamCall& call);
   Status take(v1::Batch& batch);
   Status submit(v1::Op& op);
   static wire::Detached write_reports(std::shared_ptr<Endpoint> self,
@@ -72,6 +89,7 @@ class Endpoint final : public SessionListener, public std::enable_shared_from_th
   Status closed_;
 
   StreamCall* stream_ = nullptr;
+  std::optional<std::pair<Id, wire::Rings>> offered_;
   std::uint64_t taken_ = 0;
   std::uint64_t acknowledged_ = 0;
   Outbox outbox_;

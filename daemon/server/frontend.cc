@@ -91,18 +91,18 @@ Result<Caller> Rpc::authenticate() {
   return caller;
 }
 
-Status Rpc::parse(google::protobuf::Message& request) {
+Status Rpc::parse(grpc::ByteBuffer& bytes, google::protobuf::Message& request) {
   const google::protobuf::Descriptor& type = *request.GetDescriptor();
-  if (!authenticated && !fits_once_parsed(received, type, Limits::kMaxParsedBytesWithoutToken)) {
+  if (!authenticated && !fits_once_parsed(bytes, type, Limits::kMaxParsedBytesWithoutToken)) {
     OPCHAIN_RETURN_IF_FAILED(authenticate().status());
   }
-  if (!fits_once_parsed(received, type, Limits::kMaxParsedBytes)) {
+  if (!fits_once_parsed(bytes, type, Limits::kMaxParsedBytes)) {
     return frontend.worker.error(
         ErrorCode::kLimitExceeded,
         fmt::format("refused a message that is malformed, or over {} once parsed",
                     format_bytes(Limits::kMaxParsedBytes)));
   }
-  if (grpc::SerializationTraits<google::protobuf::Message>::Deserialize(&received, &request).ok()) {
+  if (grpc::SerializationTraits<google::protobuf::Message>::Deserialize(&bytes, &request).ok()) {
     return {};
   }
   return frontend.worker.error(ErrorCode::kInvalidArgument, "refused a malformed " + type.name());

@@ -43,6 +43,7 @@ void announce(const Config& config, v1::BulkEndpoints& out) {
   out.set_paths(config.bulk.paths);
   out.set_shared_memory(config.channel == Channel::kShm);
   out.set_local(config.bulk.local);
+  out.set_rings(true);
 }
 
 Status open_session(Frontend& frontend, const Caller& caller, const v1::OpenSessionRequest& request,

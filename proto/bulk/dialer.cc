@@ -1,5 +1,7 @@
 #include "proto/bulk/dialer.h"
 
+#include <netdb.h>
+
 #include "core/limits.h"
 #include "proto/bulk/tls_pipe.h"
 
@@ -12,13 +14,42 @@ using namespace std::chrono_literals;
 constexpr auto kConnectPatience = 1500ms;
 constexpr std::size_t kTransferRingBytes = 1 * kMiB;
 
-Async<Result<std::unique_ptr<Pipe>>> dial_local(Reactor& reactor, std::string path,
+bool ends_share_address(const Descriptor& socket) {
+  const auto host = [&](auto get) {
+    sockaddr_storage address = {};
+    socklen_t size = sizeof address;
+    std::array<char, NI_MAXHOST> text = {};
+    auto* const generic = reinterpret_cast<sockaddr*>(&address);
+    if (get(socket.get(), generic, &size) == 0) {
+      ::getnameinfo(generic, size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
+    }
+    return Address{.host = text.data()};
+  };
+  const Address peer = host(::getpeername);
+  return peer.is_loopback() || (!peer.host.empty() && peer == host(::getsockname));
+}
+
+// Whoever has seen a worker's abstract name could take it on another host, and be sent its clients'
+// data there. A connection to this host's own address has that address at both ends.
+Async<bool> is_this_host(Reactor& reactor, Address address) {
+  if (address.is_loopback()) co_return true;
+  const Result<Descriptor> socket = co_await reactor.connect(address, kConnectPatience);
+  co_return socket.ok() && ends_share_address(*socket);
+}
+
+Async<Result<std::unique_ptr<Pipe>>> dial_local(Reactor& reactor, BulkRoute route,
                                                 std::size_t ring_bytes) {
-  Address address;
-  address.path = path;
-  if (path.starts_with('@')) address.path[0] = '\0';
+  Address address{.path = route.local};
+  const bool abstract = route.local.starts_with('@');
+  if (abstract) address.path[0] = '\0';
   Result<Descriptor> socket = co_await reactor.connect(address, kConnectPatience);
   if (!socket.ok()) co_return socket.status();
+  if (abstract) {
+    const Result<Address> host = parse_address(route.address);
+    if (!host.ok()) co_return host.status();
+    const bool trusted = co_await is_this_host(reactor, *host);
+    if (!trusted) co_return broken("it is on another host");
+  }
   co_return open_shared_pipe(std::move(*socket), ring_bytes);
 }
 
@@ -27,7 +58,7 @@ Async<Result<std::unique_ptr<Pipe>>> dial_local(Reactor& reactor, std::string pa
 Async<Result<std::unique_ptr<Pipe>>> dial_bulk(Reactor& reactor, BulkRoute route, Channel best,
                                                std::size_t ring_bytes, std::shared_ptr<Tls> tls) {
   if (best == Channel::kShm && !route.local.empty()) {
-    Result<std::unique_ptr<Pipe>> pipe = co_await dial_local(reactor, route.local, ring_bytes);
+    Result<std::unique_ptr<Pipe>> pipe = co_await dial_local(reactor, route, ring_bytes);
     if (pipe.ok()) co_return pipe;
   }
   if (best == Channel::kGrpc || route.address.empty()) co_return broken("it has no bulk endpoint");
@@ -50,7 +81,7 @@ PipePool::Call::Call(PipePool& pool, std::string key, std::unique_ptr<Pipe> pipe
 
 PipePool::Call::~Call() {
   pool.calls_.erase(this);
-  if (pool.closed_) return;
+  if (pool.closed_ || key.empty()) return;
   Kept& kept = pool.touch(key);
   // Something else listens there.
   if (is_new && asked && !answered && !timed_out && !pipe().severed()) kept.unreachable = true;
@@ -78,6 +109,13 @@ Async<std::unique_ptr<PipePool::Call>> PipePool::open(BulkRoute route) {
   if (pipe.ok()) co_return std::make_unique<Call>(*this, key, std::move(*pipe), true);
   touch(key).unreachable = true;
   co_return nullptr;
+}
+
+Async<std::unique_ptr<PipePool::Call>> PipePool::open_shared(BulkRoute route,
+                                                             std::size_t ring_bytes) {
+  Result<std::unique_ptr<Pipe>> pipe = co_await dial_local(reactor_, route, ring_bytes);
+  if (closed_ || !pipe.ok()) co_return nullptr;
+  co_return std::make_unique<Call>(*this, "", std::move(*pipe), true);
 }
 
 PipePool::Kept& PipePool::touch(const std::string& key) {

@@ -25,6 +25,7 @@ class PipePool {
     ~Call();
 
     PipePool& pool;
+    // Empty for a pipe that isn't to be kept.
     const std::string key;
     // Whether nothing has been said on it before.
     const bool is_new;
@@ -42,6 +43,8 @@ class PipePool {
 
   // Null if there is no bulk channel to be had, as there then isn't for a while.
   Async<std::unique_ptr<Call>> open(BulkRoute route);
+  // A new pipe of shared memory, or null.
+  Async<std::unique_ptr<Call>> open_shared(BulkRoute route, std::size_t ring_bytes);
   // Breaks the calls under way, and forgets the other pipes.
   void sever();
   // The same, for good.

@@ -89,7 +89,7 @@ Result<std::unique_ptr<Pipe>> open_socket_pipe(Descriptor socket, Channel channe
 }
 
 Result<std::unique_ptr<Pipe>> open_shared_pipe(Descriptor socket, std::size_t ring_bytes) {
-  const Descriptor file = make_shared_file(shared_pipe_bytes(ring_bytes));
+  const Descriptor file = make_shared_file(Rings::file_bytes(ring_bytes));
   if (!file) return broken("the system has no shared memory to give");
   OPCHAIN_RETURN_IF_FAILED(greet(socket, file.get()));
   return make_shared_pipe(std::move(socket), file, true);

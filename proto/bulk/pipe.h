@@ -9,10 +9,9 @@
 #include "core/status.h"
 #include "core/system/channel_kind.h"
 #include "core/system/descriptor.h"
+#include "proto/bulk/rings.h"
 
 namespace opchain::wire {
-
-using Bytes = std::span<const std::byte>;
 
 // Where the other end finds bytes in this end's memory.
 struct Loan {
@@ -57,6 +56,8 @@ class Pipe {
   // written next, and gets an empty one if none has come.
   virtual bool pass_file(int /*file*/) { return false; }
   virtual Descriptor take_file() { return {}; }
+  // If it is made of those, for a user who goes on with them alone.
+  virtual std::optional<Rings> rings() const { return std::nullopt; }
   // What its user keeps for as long as the connection lasts.
   std::shared_ptr<void>& attachment() { return attachment_; }
 

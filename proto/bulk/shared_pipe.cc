@@ -5,90 +5,37 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
-#include <cstring>
 #include <deque>
-
-#include "core/streaming_copy.h"
 
 namespace opchain::wire {
 namespace {
 
-constexpr std::size_t kHeaderBytes = 4 * kKiB;
-constexpr std::size_t kMaxRingBytes = 4 * kMiB;
-// Small enough for the two ends' copies to overlap, and to meet in the cache.
-constexpr std::size_t kStrideBytes = 64 * kKiB;
 constexpr std::size_t kLoanSlots = 16;
 constexpr std::size_t kMaxUnclaimedFiles = 64;
 
-// What one end tells the other, each in a cache line of its own. The counts only grow.
-struct Side {
-  alignas(128) std::atomic<std::uint64_t> written;
-  alignas(128) std::atomic<std::uint64_t> read;
-  alignas(128) std::atomic<std::uint32_t> awaits_data;
-  std::atomic<std::uint32_t> awaits_room;
-  std::atomic<std::uint32_t> revoked;
-};
-
-// The other end can change any of the shared memory at any time. So this end keeps its own counts,
-// reads the other's once for each use, and looks at no byte before it has copied it out.
 class SharedPipe final : public Pipe {
  public:
-  SharedPipe(Descriptor socket, Mapping memory, std::size_t capacity, bool dialled)
-      : Pipe(std::move(socket), Channel::kShm),
-        memory_(std::move(memory.data)),
-        capacity_(capacity),
-        own_(reinterpret_cast<Side*>(memory_.get())[dialled]),
-        other_(reinterpret_cast<Side*>(memory_.get())[!dialled]),
-        out_(memory_.get() + kHeaderBytes + (dialled ? capacity : 0)),
-        in_(memory_.get() + kHeaderBytes + (dialled ? 0 : capacity)) {}
+  SharedPipe(Descriptor socket, Rings rings)
+      : Pipe(std::move(socket), Channel::kShm), rings_(std::move(rings)) {}
   ~SharedPipe() override { SharedPipe::revoke_loans(); }
 
   Result<std::size_t> write(std::span<const Bytes> pieces) override {
-    if (closed_ || severed()) return broken("the connection was closed");
-    if (written_ - known_read_ + kStrideBytes > capacity_) known_read_ = other_.read;
-    if (written_ - known_read_ > capacity_) return broken("its ring is corrupt");
-    const std::size_t room = std::min(capacity_ - (written_ - known_read_), kStrideBytes);
-    std::size_t count = 0;
-    for (Bytes piece : pieces) {
-      while (!piece.empty() && count < room) {
-        const std::size_t at = (written_ + count) & (capacity_ - 1);
-        const std::size_t length = std::min({piece.size(), room - count, capacity_ - at});
-        std::memcpy(out_ + at, piece.data(), length);
-        piece = piece.subspan(length);
-        count += length;
-      }
-    }
-    if (count > 0) announce(own_.written, written_ += count, other_.awaits_data);
-    return count;
+    if (closed_ || severed()) return broken(kClosed);
+    return announce(rings_.write(pieces));
   }
 
   Result<std::size_t> read(std::span<std::byte> out) override {
-    const std::uint64_t ready = other_.written - read_;
-    if (severed() || (ready == 0 && closed_)) return broken("the connection was closed");
-    if (ready > capacity_) return broken("its ring is corrupt");
-    const std::size_t at = read_ & (capacity_ - 1);
-    const std::size_t count = std::min({ready, out.size(), capacity_ - at, kStrideBytes});
-    if (count == 0) return count;
-    if (out.size() >= kStreamingBytes) {
-      streaming_copy(out.data(), in_ + at, count);
-    } else {
-      std::memcpy(out.data(), in_ + at, count);
-    }
-    announce(own_.read, read_ += count, other_.awaits_room);
-    return count;
+    if (severed() || (closed_ && !rings_.readable())) return broken(kClosed);
+    return announce(rings_.read(out));
   }
 
-  bool readable() override { return other_.written != read_ || closed_ || severed(); }
+  bool readable() override { return rings_.readable() || closed_ || severed(); }
 
-  // The flag is set before the count is read, and announce() does the reverse, so either this sees
-  // the progress or that sees the flag.
   short arm(bool to_read, bool to_write) override {
     drain_socket();
-    own_.awaits_data = to_read;
-    own_.awaits_room = to_write;
-    const bool can_go_on =
-        (to_read && readable()) || (to_write && written_ - other_.read != capacity_);
+    rings_.await_data(to_read);
+    rings_.await_room(to_write);
+    const bool can_go_on = (to_read && readable()) || (to_write && rings_.writable());
     return can_go_on || closed_ || severed() ? 0 : POLLIN;
   }
 
@@ -130,18 +77,16 @@ class SharedPipe final : public Pipe {
     return file;
   }
 
-  void revoke_loans() override { own_.revoked = 1; }
+  void revoke_loans() override { rings_.revoke(); }
+  bool loans_stand() const override { return !rings_.revoked(); }
 
-  bool loans_stand() const override {
-    // Unlike a load, this can't pass the reads that it is to vouch for.
-    return other_.revoked.fetch_or(0) == 0;
-  }
+  std::optional<Rings> rings() const override { return rings_; }
 
  private:
-  void announce(std::atomic<std::uint64_t>& count, std::uint64_t value,
-                std::atomic<std::uint32_t>& awaited) {
-    count = value;
-    if (awaited != 0 && awaited.exchange(0) != 0) ring(-1);
+  Result<std::size_t> announce(const std::optional<Rings::Moved>& moved) {
+    if (!moved) return broken("its ring is corrupt");
+    if (moved->wakes) ring(-1);
+    return moved->bytes;
   }
 
   bool ring(int file) { return send_with_file(descriptor(), std::string_view("!"), file) == 1; }
@@ -157,15 +102,7 @@ class SharedPipe final : public Pipe {
     }
   }
 
-  const std::shared_ptr<std::byte> memory_;
-  const std::size_t capacity_;
-  Side& own_;
-  Side& other_;
-  std::byte* const out_;
-  const std::byte* const in_;
-  std::uint64_t written_ = 0;
-  std::uint64_t read_ = 0;
-  std::uint64_t known_read_ = 0;
+  Rings rings_;
   bool closed_ = false;
 
   // A file is sent and mapped once, for as long as it keeps its slot.
@@ -177,17 +114,11 @@ class SharedPipe final : public Pipe {
 
 }  // namespace
 
-std::size_t shared_pipe_bytes(std::size_t ring_bytes) { return kHeaderBytes + (2 * ring_bytes); }
-
 Result<std::unique_ptr<Pipe>> make_shared_pipe(Descriptor socket, const Descriptor& file,
                                                bool dialled) {
-  Result<Mapping> memory = map_shared_file(file, true);
-  if (!memory.ok()) return broken(memory.status().message());
-  const std::size_t capacity = std::bit_floor((memory->bytes - kHeaderBytes) / 2);
-  if (capacity < kStrideBytes || capacity > kMaxRingBytes)
-    return broken("its rings have a bad size");
-  return std::unique_ptr<Pipe>(
-      std::make_unique<SharedPipe>(std::move(socket), std::move(*memory), capacity, dialled));
+  Result<Rings> rings = Rings::map(file, dialled);
+  if (!rings.ok()) return broken(rings.status().message());
+  return std::unique_ptr<Pipe>(std::make_unique<SharedPipe>(std::move(socket), std::move(*rings)));
 }
 
 }  // namespace opchain::wire

@@ -2,13 +2,9 @@
 // the files that are lent from, and the news that a process has gone.
 #pragma once
 
-#include "core/system/shared_file.h"
 #include "proto/bulk/pipe.h"
 
 namespace opchain::wire {
-
-// The size of the file for rings of that size.
-std::size_t shared_pipe_bytes(std::size_t ring_bytes);
 
 Result<std::unique_ptr<Pipe>> make_shared_pipe(Descriptor socket, const Descriptor& file,
                                                bool dialled);

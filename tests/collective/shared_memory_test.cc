@@ -105,10 +105,10 @@ TEST_CASE("rings in a file that is unsealed or of a bad size are refused", "[cpu
     REQUIRE(send_with_file(dialler.get(), std::string_view("opchain1"), file.get()) > 0);
     return accept_pipe(std::move(acceptor), Channel::kTcp).ok();
   };
-  CHECK(accepts(make_shared_file(shared_pipe_bytes(kRingBytes))));
-  CHECK_FALSE(accepts(unsealed_file(shared_pipe_bytes(kRingBytes))));
+  CHECK(accepts(make_shared_file(Rings::file_bytes(kRingBytes))));
+  CHECK_FALSE(accepts(unsealed_file(Rings::file_bytes(kRingBytes))));
   CHECK_FALSE(accepts(unix_sockets().first));
-  for (const std::size_t bytes : {0UL, 1UL, shared_pipe_bytes(0), shared_pipe_bytes(kGiB)}) {
+  for (const std::size_t bytes : {0UL, 1UL, Rings::file_bytes(0), Rings::file_bytes(kGiB)}) {
     CHECK_FALSE(accepts(make_shared_file(bytes)));
   }
 }
@@ -116,11 +116,11 @@ TEST_CASE("rings in a file that is unsealed or of a bad size are refused", "[cpu
 TEST_CASE("a peer that corrupts the counts of its rings makes calls fail, and nothing worse",
           "[cpu]") {
   auto [own, peer] = unix_sockets();
-  const Descriptor file = make_shared_file(shared_pipe_bytes(kRingBytes));
+  const Descriptor file = make_shared_file(Rings::file_bytes(kRingBytes));
   const auto pipe = make_shared_pipe(std::move(own), file, GENERATE(true, false)).value_or_throw();
   const Mapping memory = map_shared_file(file, true).value_or_throw();
   const std::span header(reinterpret_cast<std::uint64_t*>(memory.data.get()),
-                         shared_pipe_bytes(0) / sizeof(std::uint64_t));
+                         Rings::file_bytes(0) / sizeof(std::uint64_t));
   Buffer buffer(4 * kRingBytes);
 
   // Counts near the true ones may pass for them.

@@ -255,6 +255,7 @@ TEST_CASE("a group fails when one rank is too far ahead of another") {
     v1::GroupPlan& plan = *group.mutable_attributes()->mutable_plan();
     plan.set_engine("builtin");
     plan.mutable_members(0)->set_local(t.session.opened.bulk().local());
+    plan.mutable_members(0)->set_bulk("127.0.0.1:1");
     OPCHAIN_RETURN_IF_FAILED(t.run(group));
     plan.set_rank(1);
     OPCHAIN_RETURN_IF_FAILED(t.run(group));

@@ -36,7 +36,7 @@ UnrulyEnd::UnrulyEnd(Descriptor socket, Choices& choices) : choices_(choices) {
   const std::string_view greeting =
       choices.one_in(16) ? choices.bytes(choices.below(12)) : "opchain1";
   const Descriptor file =
-      choices.flip() ? some_file(choices, wire::shared_pipe_bytes(kRingBytes)) : Descriptor();
+      choices.flip() ? some_file(choices, wire::Rings::file_bytes(kRingBytes)) : Descriptor();
   if (!greeting.empty()) send_with_file(socket.get(), greeting, file.get());
   if (!file) {
     pipe_ = wire::make_socket_pipe(std::move(socket), Channel::kTcp);
