@@ -1,8 +1,8 @@
 find_library(DNNL_LIBRARY dnnl REQUIRED)
 
 add_executable(opchain_bench all_reduce_floor.cc collectives.cc gpu.cc grpc_ping.cc main.cc
-                             matmul.cc memory_floor.cc transfer_floors.cc transfers.cc
-                             workloads.cc)
+                             matmul.cc memory_floor.cc scale.cc sweep.cc transfer_floors.cc
+                             transfers.cc workloads.cc)
 target_link_libraries(opchain_bench PRIVATE opchain_client_objects PkgConfig::highway
                                             ${DNNL_LIBRARY} OpenSSL::SSL gomp)
 add_dependencies(opchain_bench opchaind opchainctl)

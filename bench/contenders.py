@@ -75,5 +75,5 @@ def medians(rounds: int, *contenders: Contender) -> dict[str, float]:
                 samples[label] += values
     ways = defaultdict(list)
     for label, values in samples.items():
-        ways[label.partition("/")[0]].append(median(values))
+        ways[label if ": " in label else label.partition("/")[0]].append(median(values))
     return {name: min(figures) for name, figures in ways.items()}

@@ -10,11 +10,12 @@ from typing import Any
 from measure import Samples
 
 
-def launch_on(channel: str) -> Any:
-    """Two workers over loopback TCP, or if `channel` is empty, with the default settings."""
+def launch_on(channel: str, workers: int = 2, *flags: str) -> Any:
+    """Over loopback TCP, or if `channel` is empty, with the default settings."""
     import opchain as oc
 
-    return oc.launch(2, tcp=True, arguments=[f"--channel={channel}"]) if channel else oc.launch(2)
+    flags += (f"--channel={channel}",) if channel else ()
+    return oc.launch(workers, tcp=bool(channel), arguments=flags)
 
 
 def start_ray() -> Any:

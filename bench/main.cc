@@ -1,4 +1,4 @@
-// opchain_bench NAME [CREDENTIALS]: runs one workload or floor.
+// opchain_bench NAME [FOLDER]: runs one workload or floor. The folder has credentials or operands.
 #include <fmt/ranges.h>
 
 #include <functional>
@@ -7,22 +7,25 @@
 
 int main(int argc, char** argv) {
   namespace bench = opchain::bench;
-  const std::string credentials = argc > 2 ? argv[2] : "";
+  const std::string folder = argc > 2 ? argv[2] : "";
   const std::map<std::string, std::function<bench::Samples()>> workloads = {
       {"chain", bench::chain},
-      {"round-trip", bench::round_trip},
+      {"round-trip", [] { return bench::round_trip("tcp"); }},
+      {"round-trip-local", [] { return bench::round_trip(""); }},
       {"grpc-ping", bench::grpc_ping},
       {"matmul", bench::matmul},
       {"node", bench::node},
+      {"scale", bench::scale},
+      {"sweep", [&] { return bench::sweep(folder); }},
       {"footprint", bench::footprint},
       {"nearest-floor", bench::nearest_floor},
       {"gpt2-floor", bench::gpt2_floor},
       {"transfer-local", [] { return bench::transfers(""); }},
-      {"transfer-tcp", [&] { return bench::transfers("tcp", false, credentials); }},
-      {"transfer-grpc", [&] { return bench::transfers("grpc", false, credentials); }},
+      {"transfer-tcp", [&] { return bench::transfers("tcp", false, folder); }},
+      {"transfer-grpc", [&] { return bench::transfers("grpc", false, folder); }},
       {"memcpy-floor", bench::memcpy_floor},
       {"socket-floor", bench::socket_floor},
-      {"openssl-floor", [&] { return bench::openssl_floor(credentials); }},
+      {"openssl-floor", [&] { return bench::openssl_floor(folder); }},
       {"all-reduce-local", [] { return bench::all_reduce(""); }},
       {"all-reduce-tcp", [] { return bench::all_reduce("tcp"); }},
       {"all-reduce-crowded", bench::crowded_all_reduce},

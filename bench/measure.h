@@ -43,11 +43,15 @@ std::vector<double> time_bursts(Burst burst) {
 constexpr std::int64_t kKiB = 1024, kMiB = kKiB * kKiB;
 constexpr std::int64_t kAllReduceBytes[] = {kKiB, kMiB, 64 * kMiB};
 
-// workloads.cc
+// workloads.cc. Here and below, an empty `channel` means the default settings.
 Samples chain();
-Samples round_trip();
+Samples round_trip(const std::string& channel);
 Samples node();
 Samples footprint();
+// scale.cc
+Samples scale();
+// sweep.cc, on the operands that sweep.py has saved.
+Samples sweep(const std::string& folder);
 // matmul.cc
 Samples matmul();
 Samples nearest_floor();
@@ -55,7 +59,7 @@ Samples nearest_floor();
 Samples gpt2_floor();
 // grpc_ping.cc
 Samples grpc_ping();
-// transfers.cc. Here and below, an empty `channel` means the default settings.
+// transfers.cc
 Samples transfers(const std::string& channel, bool on_gpu = false,
                   const std::string& credentials = "");
 // gpu.cc. The CPU can stand in, with smaller operands, which shows only that they run.

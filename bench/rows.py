@@ -37,4 +37,4 @@ def describe(row: Row) -> str:
     verdict = {None: "", True: "met", False: "MISSED"}[row.met]
     target = "" if row.target is None else f"target {row.target:.2f}x"
     ours, theirs = f"{figure(row.opchain)} {row.unit}", f"{row.against} {figure(row.reference)}"
-    return f"{row.name:48}{ours:24}{theirs:32}{row.ratio:6.2f}x  {target:14}{verdict}".rstrip()
+    return f"{row.name:55} {ours:24}{theirs:32}{row.ratio:6.2f}x  {target:14}{verdict}".rstrip()

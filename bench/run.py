@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import asdict
 
+from breadth import commands, files, scale, sweep
 from contenders import PROGRAMS, medians, native, output, peer, python
 from distributed import (
     all_reduce_local,
@@ -31,11 +32,23 @@ def chain() -> Iterator[Row]:
 
 def round_trip() -> Iterator[Row]:
     peers = peer("torch_rpc_round_trip"), peer("ray_round_trip")
-    figures = medians(3, native("round-trip"), python("round_trip"), native("grpc-ping"), *peers)
+    figures = medians(
+        3, native("round-trip"), python("round_trip", "tcp"), native("grpc-ping"), *peers
+    )
     targets = {"gRPC ping": 1 / 1.5, "Ray Compiled Graph": 3, "PyTorch RPC": 3}
     for name, label in (("round-trip, C++", "opchain"), ("round-trip, Python", "Python")):
         for against, target in targets.items():
             yield Row(name, "µs", figures[label], against, figures[against], target)
+
+
+def round_trip_local() -> Iterator[Row]:
+    figures = medians(3, native("round-trip-local"), python("round_trip"), native("grpc-ping"))
+    for name, label in (
+        ("round-trip-local, C++", "opchain"),
+        ("round-trip-local, Python", "Python"),
+    ):
+        yield Row(name, "µs", figures[label], "limit", 10, 1)
+        yield Row(name, "µs", figures[label], "gRPC ping", figures["gRPC ping"], 6)
 
 
 @functools.cache
@@ -105,6 +118,7 @@ def main() -> None:
         for workload in (
             chain,
             round_trip,
+            round_trip_local,
             transfer_local,
             transfer_tcp,
             all_reduce_local,
@@ -119,6 +133,10 @@ def main() -> None:
             train,
             gpt2,
             footprint,
+            scale,
+            sweep,
+            files,
+            commands,
         )
     }
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)

@@ -1,47 +1,21 @@
 // Small ops through the public client, and the worker at rest.
 #include <opchain/opchain.h>
 
-#include <ctime>
-#include <fstream>
 #include <thread>
 
-#include "bench/measure.h"
+#include "bench/launch.h"
+#include "bench/processes.h"
 
 namespace opchain::bench {
 namespace {
 
 constexpr std::int64_t kElements = 16;
 
-// The one worker that this thread has launched.
-pid_t worker_pid() {
-  pid_t pid = 0;
-  std::ifstream("/proc/thread-self/children") >> pid;
-  return pid;
-}
-
-double cpu_seconds(pid_t pid) {
-  clockid_t clock = 0;
-  timespec time{};
-  require(::clock_getcpuclockid(pid, &clock) == 0 && ::clock_gettime(clock, &time) == 0,
-          "no CPU clock");
-  return static_cast<double>(time.tv_sec) + (static_cast<double>(time.tv_nsec) / 1e9);
-}
-
-double resident_mebibytes(pid_t pid) {
-  std::ifstream status("/proc/" + std::to_string(pid) + "/status");
-  std::string word;
-  while (status >> word && word != "VmRSS:") {
-  }
-  double kibibytes = 0;
-  status >> kibibytes;
-  return kibibytes / 1024;
-}
-
 }  // namespace
 
 Samples chain() {
   constexpr int kOps = 1'000'000;
-  const Cluster cluster = launch(1, {.tcp = true, .arguments = {"--fusion=off"}});
+  const Cluster cluster = launch(1, {.tcp = true, .arguments = {"--fusion=off", "--channel=tcp"}});
   const Tensor y = ones({kElements}, DType::kFloat32, cluster.devices()[0]);
   Samples samples;
   for (int repeat = 0; repeat < 4; ++repeat) {
@@ -57,9 +31,9 @@ Samples chain() {
   return samples;
 }
 
-Samples round_trip() {
+Samples round_trip(const std::string& channel) {
   constexpr int kTrips = 2000;
-  const Cluster cluster = launch(1, {.tcp = true});
+  const Cluster cluster = launch_on(channel, 1);
   const Tensor y = ones({kElements}, DType::kFloat32, cluster.devices()[0]);
   Tensor x = zeros({kElements}, DType::kFloat32, y.device());
   Samples samples;
