@@ -9,6 +9,14 @@ WORKDIR /src
 # On its own, so that an edit to the source doesn't install the packages again.
 COPY scripts/setup scripts/
 RUN scripts/setup package
+# Debian 12's GCC and CMake are too old, so these come from conda-forge.
+COPY --from=mambaorg/micromamba:2 /bin/micromamba /usr/local/bin/
+RUN apt-get install -y --no-install-recommends ca-certificates \
+ && micromamba create -qy -c conda-forge -p /opt/gcc gxx_impl_linux-64=16 \
+ && micromamba create -qy -c conda-forge -p /opt/cmake cmake=4.4 \
+ && ln -s /opt/cmake/bin/cmake /opt/cmake/bin/cpack /usr/local/bin
+ENV CC="/opt/gcc/bin/x86_64-conda-linux-gnu-gcc --sysroot=/" \
+    CXX="/opt/gcc/bin/x86_64-conda-linux-gnu-g++ --sysroot=/"
 
 # NVIDIA's images aren't Debian's, so the Toolkit comes from its wheels.
 FROM tools-cpu AS tools-cuda

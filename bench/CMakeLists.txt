@@ -5,4 +5,6 @@ add_executable(opchain_bench all_reduce_floor.cc collectives.cc gpu.cc grpc_ping
                              transfers.cc workloads.cc)
 target_link_libraries(opchain_bench PRIVATE opchain_client_objects PkgConfig::highway
                                             ${DNNL_LIBRARY} OpenSSL::SSL gomp)
+# It includes itself.
+set_source_files_properties(all_reduce_floor.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_dependencies(opchain_bench opchaind opchainctl)

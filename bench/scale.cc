@@ -9,11 +9,11 @@
 namespace opchain::bench {
 namespace {
 
-constexpr std::int64_t kElements = 16;
+constexpr std::int64_t kFloats = 16;
 constexpr int kOps = 640'000;
 
 void add_ones(const Device& device, int count) {
-  const Tensor y = ones({kElements}, DType::kFloat32, device);
+  const Tensor y = ones({kFloats}, DType::kFloat32, device);
   Tensor x = zeros_like(y);
   for (int op = 0; op < count; ++op) x = x + y;
   require(x.fetch<float>().get().back() == static_cast<float>(count), "scale");
@@ -30,7 +30,7 @@ double microseconds_each(pid_t pid, std::size_t count, Work work) {
 void with_objects(Samples& samples) {
   const Cluster cluster = launch(1);
   const pid_t worker = worker_pid();
-  const Tensor x = ones({kElements}, DType::kFloat32, cluster.devices()[0]);
+  const Tensor x = ones({kFloats}, DType::kFloat32, cluster.devices()[0]);
   add_ones(x.device(), kOps);
   const double empty = resident_mebibytes(worker);
   std::vector<Tensor> live;
@@ -38,7 +38,7 @@ void with_objects(Samples& samples) {
     while (live.size() < count) live.push_back(x + 1);
     cluster.sync();
     const double bytes = (resident_mebibytes(worker) - empty) * kMiB / static_cast<double>(count);
-    samples[fmt::format("bytes {}", count)] = {bytes - (kElements * sizeof(float))};
+    samples[fmt::format("bytes {}", count)] = {bytes - (kFloats * sizeof(float))};
     for (int repeat = 0; repeat < 3; ++repeat) {
       samples[fmt::format("objects {}", count)].push_back(
           microseconds_each(worker, kOps, [&] { add_ones(x.device(), kOps); }));
@@ -77,7 +77,7 @@ void with_workers(int workers, Samples& samples) {
   });
   std::vector<State> states;
   for (const Device& device : group.devices()) {
-    states.emplace_back(8, zeros({kElements}, DType::kFloat64, device));
+    states.emplace_back(8, zeros({kFloats}, DType::kFloat64, device));
   }
   const auto run = [&](int steps) {
     for (int n = 0; n < steps; ++n) states = step(std::exchange(states, {}), 1.0);

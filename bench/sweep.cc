@@ -15,7 +15,7 @@ using Expressions = std::map<std::string, std::function<Tensor()>>;
 // The text of a call is that of sweep_cases.py.
 #define OPCHAIN_CASE(call) {#call, [=] { return call; }}
 
-Expressions pointwise(const Tensor& a, const Tensor& b, const Tensor& mask) {
+Expressions pointwise_cases(const Tensor& a, const Tensor& b, const Tensor& mask) {
   return {
       OPCHAIN_CASE(a + b),         OPCHAIN_CASE(a * 3),
       OPCHAIN_CASE(a % 3),         OPCHAIN_CASE(divide(a, b)),
@@ -30,7 +30,7 @@ Expressions pointwise(const Tensor& a, const Tensor& b, const Tensor& mask) {
   };
 }
 
-Expressions structural(const TensorMap& given) {
+Expressions structural_cases(const TensorMap& given) {
   const Tensor &a = given.at("a"), &b = given.at("b"), &rising = given.at("rising");
   Expressions all = {
       OPCHAIN_CASE(sum(a)),
@@ -84,8 +84,8 @@ Samples sweep(const std::string& folder) {
   Samples samples;
   for (const auto& file : std::filesystem::directory_iterator(folder)) {
     const TensorMap given = load_tensors(file.path(), cluster.devices()[0]);
-    Expressions all = structural(given);
-    all.merge(pointwise(given.at("a"), given.at("b"), given.at("mask")));
+    Expressions all = structural_cases(given);
+    all.merge(pointwise_cases(given.at("a"), given.at("b"), given.at("mask")));
     for (const auto& [text, evaluate] : all) {
       const std::string name = fmt::format("{} float32 {}", text, file.path().stem().string());
       samples["C++: " + name] = {microseconds(cluster, evaluate)};

@@ -8,11 +8,6 @@ if(NOT OPCHAIN_CUDA)
   return()
 endif()
 
-# Debian 12's FindCUDAToolkit fails without this target, whose library CUDA 13 no longer has.
-if(CMAKE_VERSION VERSION_LESS 3.26 AND NOT TARGET CUDA::nvToolsExt)
-  add_library(CUDA::nvToolsExt INTERFACE IMPORTED)
-endif()
-
 if(OPCHAIN_CUDA STREQUAL "AUTO")
   find_package(CUDAToolkit 13 QUIET)
 else()
@@ -23,7 +18,9 @@ if(NOT CUDAToolkit_FOUND)
 endif()
 
 set(OPCHAIN_HAS_CUDA ON)
-set(OPCHAIN_NVCC ${CUDAToolkit_NVCC_EXECUTABLE})
+# nvcc 13 reads the headers of GCC 15 at most. It makes only device code here, so any will do.
+find_program(OPCHAIN_NVCC_HOST NAMES g++-15 g++-14 g++-13 g++-12 REQUIRED)
+set(OPCHAIN_NVCC ${CUDAToolkit_NVCC_EXECUTABLE} --compiler-bindir=${OPCHAIN_NVCC_HOST})
 find_program(OPCHAIN_PTXAS ptxas HINTS ${CUDAToolkit_BIN_DIR} REQUIRED)
 find_file(OPCHAIN_LIBDEVICE libdevice.10.bc HINTS ${CUDAToolkit_BIN_DIR}/../nvvm/libdevice REQUIRED)
 

@@ -1,8 +1,18 @@
 # Compiler settings for the whole tree, and the libraries that several folders use.
 
-set(CMAKE_CXX_STANDARD 20)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+  message(FATAL_ERROR "opchain needs GCC 16, and ${CMAKE_CXX_COMPILER} is ${CMAKE_CXX_COMPILER_VERSION}")
+endif()
+
+set(CMAKE_C_STANDARD 23)
+set(CMAKE_CXX_STANDARD 23)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+# Most of a file's time goes to its headers, so compiling several together is three times as fast.
+# Names in unnamed namespaces must therefore differ within a target.
+option(CMAKE_UNITY_BUILD "Compile each target's files in batches" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
@@ -15,6 +25,10 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 # No contraction: a*b + c must give the same bits wherever it is computed.
 add_compile_options(-Wall -Wextra -Wpedantic -ffp-contract=off -fno-semantic-interposition
                     $<$<COMPILE_LANGUAGE:CXX>:-fvisibility-inlines-hidden>)
+# These warn of no fault: Debian 12's Abseil has a #warning, GCC takes a batch's files for headers,
+# and its optimiser finds paths through std::vector that can't be taken.
+set(false_alarms -Wno-cpp -Wno-subobject-linkage -Wno-array-bounds -Wno-free-nonheap-object)
+add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:${false_alarms}>")
 add_link_options(LINKER:--as-needed LINKER:--gc-sections)
 if(OPCHAIN_SANITIZE)
   add_compile_options(-fsanitize=${OPCHAIN_SANITIZE} -fno-sanitize-recover=all

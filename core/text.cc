@@ -123,7 +123,7 @@ Result<std::uint64_t> parse_bytes(std::string_view text) {
 
   std::uint64_t scale = 1;
   if (unit.empty() || unit == "b") {
-    if (number.find('.') != std::string_view::npos) return malformed();
+    if (number.contains('.')) return malformed();
   } else {
     const std::size_t prefix = std::string_view("kmgtp").find(unit[0]);
     if (prefix == std::string_view::npos) return malformed();

@@ -1,7 +1,9 @@
 # This folder also builds on its own, against an installed opchain.
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(opchain_examples LANGUAGES C CXX)
 if(PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_CXX_STANDARD 23)
+  set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
   find_package(opchain 0.1 REQUIRED)
 endif()
 find_package(Boost 1.81 REQUIRED CONFIG)

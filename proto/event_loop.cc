@@ -2,6 +2,8 @@
 
 #include <grpc/support/time.h>
 
+#include <ranges>
+
 namespace opchain::wire {
 namespace {
 
@@ -46,7 +48,7 @@ void EventLoop::post(std::function<void()> task) {
 
 void EventLoop::complete(bool /*ok*/) {
   const std::lock_guard lock(inbox_mutex_);
-  std::ranges::move(inbox_, std::back_inserter(tasks_));
+  tasks_.append_range(std::views::as_rvalue(inbox_));
   inbox_.clear();
 }
 

@@ -57,7 +57,7 @@ inline CLI::Option* add_choice(CLI::App& app, const std::string& name, std::stri
                                const std::vector<std::string>& choices, const std::string& help) {
   return add_parsed(app, name, absl::StrJoin(choices, "|"), target, help,
                     [choices](const std::string& text) -> Result<std::string> {
-                      if (std::ranges::count(choices, text) > 0) return text;
+                      if (std::ranges::contains(choices, text)) return text;
                       return invalid("{} is none of {}", quote(text), absl::StrJoin(choices, ", "));
                     });
 }

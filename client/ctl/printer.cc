@@ -126,7 +126,7 @@ void Printer::error(const Status& error, const std::string& address,
   errors_.push_back({Record{{"address", "", text_value(address)},
                             {"code", "", text_value(std::string(to_string(error.code())))},
                             {"message", "", text_value(error.message())}}});
-  const bool says_where = error.message().find(address) != std::string::npos;
+  const bool says_where = error.message().contains(address);
   complaints_ += fmt::format("opchainctl: {}\n",
                              printable((says_where ? "" : address + ": ") + error.message()));
 }

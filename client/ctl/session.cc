@@ -11,6 +11,7 @@ Record describe(Field address, const v1::SessionInfo& session) {
       std::move(address),
       {"session", "Session", count_value(session.number())},
       {"connected", "Connected", flag_value(session.connected())},
+      {"shared_memory", "", flag_value(session.shared_memory())},
       {"age_ms", "Age", duration_value(session.age_ms())},
       {"lease_ms", "", duration_value(session.lease_ms()), Shown::kInJson},
       {"lease_left_ms", "Lease left", duration_value(session.lease_left_ms())},

@@ -13,7 +13,7 @@ Workers::Workers(const GlobalOptions& options) {
   const std::shared_ptr<wire::Tls> tls = identity.tls ? wire::Tls::make(*identity.tls) : nullptr;
   std::vector<Address> places;
   for (const Address& address : resolve_workers(options.workers).value_or_throw()) {
-    if (std::ranges::count(places, without_name(address)) > 0) continue;
+    if (std::ranges::contains(places, without_name(address))) continue;
     places.push_back(without_name(address));
     clients_.emplace_back(address, identity.token, tls, options.timeout);
   }

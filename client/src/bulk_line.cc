@@ -61,7 +61,7 @@ BulkRoute bulk_route(const v1::OpenSessionResponse& session, const std::string& 
     return bulk.paths() ? BulkRoute{bulk.shared_memory() ? beside.path : "", to_string(beside)}
                         : BulkRoute();
   }
-  if (std::ranges::count(bulk.ports(), listener->port) == 0) return {};
+  if (!std::ranges::contains(bulk.ports(), listener->port)) return {};
   return {bulk.local(), to_string(beside)};
 }
 

@@ -254,7 +254,7 @@ void ClusterState::try_to_rejoin(const std::shared_ptr<Link>& lost,
       open(lost->route(), shares_host(lost->route().address, routes), stop);
   // Whoever has the lock may be waiting for this thread to end.
   const std::unique_lock membership(membership_mutex_, std::try_to_lock);
-  if (membership && std::ranges::count(links(), lost) > 0) return admit({link});
+  if (membership && std::ranges::contains(links(), lost)) return admit({link});
   link->close();
 } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next round tries again.
 }

@@ -49,7 +49,7 @@ struct Attempt {
   Status check_path(const std::string& path) const {
     if (path.empty()) return fail(ErrorCode::kInvalidArgument, "the path is empty");
     if (path.size() >= PATH_MAX) return fail_with(ENAMETOOLONG);
-    if (path.find('\0') == std::string::npos) return {};
+    if (!path.contains('\0')) return {};
     return fail(ErrorCode::kInvalidArgument, "the path holds a NUL byte");
   }
 

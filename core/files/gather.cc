@@ -197,7 +197,7 @@ class Gatherer {
 
 Status gather(const InputFile& file, std::int64_t start, const Selection& selection, DType dtype,
               std::byte* out, const std::atomic<bool>& abandoned) {
-  if (std::ranges::count(selection.shape, 0) > 0) return {};
+  if (std::ranges::contains(selection.shape, 0)) return {};
   const auto item = static_cast<std::int64_t>(item_size(dtype));
   const Walk walk = in_file_order(selection, item);
   return Gatherer(file, walk.axes, item, abandoned).run(start + walk.from, out + walk.to);

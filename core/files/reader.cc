@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "core/files/gather.h"
@@ -37,19 +38,19 @@ Result<Contents> read_contents(const InputFile& file) {
 }
 
 template <class Word>
-void swap_bytes(std::span<std::byte> bytes, Word (*swap)(Word)) {
+void swap_bytes(std::span<std::byte> bytes) {
   for (std::size_t at = 0; at < bytes.size(); at += sizeof(Word)) {
     Word word;
     std::memcpy(&word, &bytes[at], sizeof(Word));
-    word = swap(word);
+    word = std::byteswap(word);
     std::memcpy(&bytes[at], &word, sizeof(Word));
   }
 }
 
 void swap_bytes(std::span<std::byte> bytes, std::size_t item) {
-  if (item == 2) swap_bytes<std::uint16_t>(bytes, [](auto x) { return __builtin_bswap16(x); });
-  if (item == 4) swap_bytes<std::uint32_t>(bytes, [](auto x) { return __builtin_bswap32(x); });
-  if (item == 8) swap_bytes<std::uint64_t>(bytes, [](auto x) { return __builtin_bswap64(x); });
+  if (item == 2) swap_bytes<std::uint16_t>(bytes);
+  if (item == 4) swap_bytes<std::uint32_t>(bytes);
+  if (item == 8) swap_bytes<std::uint64_t>(bytes);
 }
 
 Dims column_major_strides(const Dims& shape) {

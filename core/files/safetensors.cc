@@ -14,13 +14,13 @@ namespace opchain::files::safetensors {
 namespace {
 
 // The largest item size.
-constexpr std::size_t kAlignment = 8;
+constexpr std::size_t kDataAlignment = 8;
 
-struct TypeCode {
+struct TypeName {
   std::string_view code;
   DType dtype;
 };
-constexpr TypeCode kTypeCodes[] = {
+constexpr TypeName kTypeNames[] = {
     {"BOOL", DType::kBool},   {"I8", DType::kInt8},       {"I16", DType::kInt16},
     {"I32", DType::kInt32},   {"I64", DType::kInt64},     {"U8", DType::kUInt8},
     {"U16", DType::kUInt16},  {"U32", DType::kUInt32},    {"U64", DType::kUInt64},
@@ -38,8 +38,8 @@ std::vector<std::size_t> order_by(std::span<const T> items, Key key) {
 }
 
 Result<TensorInfo> check_entry(const InputFile& file, const Entry& entry) {
-  const auto* known = std::ranges::find(kTypeCodes, entry.dtype, &TypeCode::code);
-  if (known == std::end(kTypeCodes)) {
+  const auto* known = std::ranges::find(kTypeNames, entry.dtype, &TypeName::code);
+  if (known == std::end(kTypeNames)) {
     return file.malformed("tensor {} has dtype {}, which is not supported", quote(entry.name),
                           quote(entry.dtype));
   }
@@ -130,7 +130,9 @@ Result<Blueprint> plan(std::span<const TensorInfo> tensors) {
 
   // Readers that map the file need aligned elements, and the format allows no padding between
   // tensors. So the widest dtypes go first.
-  const auto narrowness = [](const TensorInfo& info) { return kAlignment - item_size(info.dtype); };
+  const auto narrowness = [](const TensorInfo& info) {
+    return kDataAlignment - item_size(info.dtype);
+  };
   std::vector<Entry> entries(tensors.size());
   std::int64_t end = 0;
   for (const std::size_t i : order_by(tensors, narrowness)) {
@@ -138,12 +140,12 @@ Result<Blueprint> plan(std::span<const TensorInfo> tensors) {
     const std::int64_t begin = end;
     end += static_cast<std::int64_t>(spec_of(tensor).bytes());
     if (end > Limits::kMaxTensorBytes) return invalid("the tensors exceed 2^60 bytes together");
-    const auto* known = std::ranges::find(kTypeCodes, tensor.dtype, &TypeCode::dtype);
+    const auto* known = std::ranges::find(kTypeNames, tensor.dtype, &TypeName::dtype);
     entries[i] = {tensor.name, std::string(known->code), tensor.shape, {begin, end}};
   }
 
   std::string json = print_entries(entries);
-  json.append((kAlignment - (json.size() % kAlignment)) % kAlignment, ' ');
+  json.append((kDataAlignment - (json.size() % kDataAlignment)) % kDataAlignment, ' ');
   if (json.size() > kMaxHeaderBytes) {
     return invalid("the header would take {} bytes, and the limit is {}", json.size(),
                    kMaxHeaderBytes);

@@ -138,7 +138,7 @@ class EntryCollector final : public Json::json_sax_t {
 
 Result<std::vector<Entry>> parse_entries(std::string_view json) {
   // The parser would take one for the end of its input, and ignore what follows.
-  if (json.find('\0') != std::string_view::npos) return invalid("its header holds a NUL byte");
+  if (json.contains('\0')) return invalid("its header holds a NUL byte");
   return EntryCollector().collect(json);
 }
 

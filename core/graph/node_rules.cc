@@ -113,7 +113,7 @@ Result<Specs> infer(GraphNode& node, InputSpecs inputs, CustomRule custom) {
     return Specs{std::move(inferred.output)};
   }
 
-  if (std::ranges::count(inputs, nullptr) > 0) return invalid("takes tensors, not scalars");
+  if (std::ranges::contains(inputs, nullptr)) return invalid("takes tensors, not scalars");
   if (controls) {
     node.kind = node.name == "cond" ? NodeKind::kCond : NodeKind::kWhile;
     return node.kind == NodeKind::kCond ? cond_rule(node, inputs) : while_rule(node, inputs);
@@ -144,7 +144,7 @@ Status complete(Graph& graph, CustomRule custom) {
     return failure(status.code(), status.details().cause, "node {}, {}: {}",
                    &node - graph.nodes.data(), quote(node.name), status.message());
   }
-  if (std::ranges::count(graph.results, 0) > 0) return invalid("0 is no value to return");
+  if (std::ranges::contains(graph.results, 0)) return invalid("0 is no value to return");
   return check_ids(graph.results, graph);
 }
 

@@ -77,7 +77,7 @@ Result<Selection> select(const Dims& shape, const Dims& strides, const Index& in
     }
   }
   keep_until(shape.size());
-  if (std::ranges::count(selection.shape, 0) > 0) selection.offset = 0;
+  if (std::ranges::contains(selection.shape, 0)) selection.offset = 0;
   return selection;
 }
 

@@ -103,7 +103,7 @@ Status scatter(const OpDef& op, const Attributes& attributes, InputSpecs inputs,
   }
   const Result<Dims> shape = taken_shape(target, attributes, inputs.subspan(2));
   if (!shape.ok()) return shape.status();
-  if (target.size() == 0 && std::ranges::count(*shape, 0) == 0) {
+  if (target.size() == 0 && !std::ranges::contains(*shape, 0)) {
     return invalid(Cause::kIndex, "every index is out of range for an empty axis");
   }
   result = {x, x.dtype};

@@ -182,7 +182,7 @@ constexpr auto kByName = [] {
 
 Status infer_other(const OpDef& op, const Attributes& attributes, InputSpecs inputs,
                    Inferred& result) {
-  if (std::ranges::count(inputs, nullptr) > 0) return invalid("takes tensors, not scalars");
+  if (std::ranges::contains(inputs, nullptr)) return invalid("takes tensors, not scalars");
   OPCHAIN_RETURN_IF_FAILED(op.rule(op, attributes, inputs, result));
   return validate(result.output);
 }

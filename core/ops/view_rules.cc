@@ -164,7 +164,7 @@ Status window(const OpDef&, const Attributes& attributes, InputSpecs inputs, Inf
   if (attributes.strides.size() != shape.size()) {
     return invalid("has {} strides for {} dimensions", attributes.strides.size(), shape.size());
   }
-  if (std::ranges::count(shape, 0) > 0) return view_of(*inputs[0], shape, result);
+  if (std::ranges::contains(shape, 0)) return view_of(*inputs[0], shape, result);
 
   // No sum of products overflows this: the extents' own product is at most 2^60.
   __extension__ __int128 lowest = attributes.offset, highest = attributes.offset;

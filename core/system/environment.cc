@@ -104,7 +104,7 @@ void amend_environment(const std::vector<std::string>& entries) {
   Version& version = versions.emplace_back(Version{entries});
   const auto name_of = [](std::string_view entry) { return entry.substr(0, entry.find('=')); };
   for (char** old = environ; old != nullptr && *old != nullptr; ++old) {
-    if (std::ranges::count(entries, name_of(*old), name_of) == 0) version.all.push_back(*old);
+    if (!std::ranges::contains(entries, name_of(*old), name_of)) version.all.push_back(*old);
   }
   for (std::string& entry : version.entries) {
     if (name_of(entry) != entry) version.all.push_back(entry.data());
@@ -118,7 +118,7 @@ Result<std::vector<Address>> resolve_workers(const std::vector<std::string>& giv
   Result<std::vector<Address>> workers = parse_addresses(texts);
   if (!workers.ok()) return given.empty() ? blame("OPCHAIN_WORKERS", workers.status()) : workers;
   if (workers->empty()) workers->push_back(default_address());
-  if (std::ranges::count(*workers, default_address()) > 0) {
+  if (std::ranges::contains(*workers, default_address())) {
     OPCHAIN_RETURN_IF_FAILED(secure_default_address());
   }
   return workers;

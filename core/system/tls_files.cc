@@ -83,7 +83,7 @@ Result<Key> read_key(const fs::path& file) {
   Key key(PEM_read_bio_PrivateKey(in->get(), nullptr, decline_passphrase, &asked));
   if (asked) return bad(file, "is encrypted; `openssl pkey` writes a copy without the passphrase");
   if (key == nullptr) return bad(file, "holds no private key in PEM form, or a damaged one");
-  if (std::ranges::count(kKeyTypes, EVP_PKEY_get_base_id(key.get())) == 0) {
+  if (!std::ranges::contains(kKeyTypes, EVP_PKEY_get_base_id(key.get()))) {
     return bad(file, "holds a key that is neither RSA, ECDSA nor EdDSA");
   }
   return key;

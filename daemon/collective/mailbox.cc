@@ -7,7 +7,7 @@
 namespace opchain::daemon {
 namespace {
 
-constexpr std::size_t kEntryBytes = 128;
+constexpr std::size_t kLetterBytes = 128;
 // Past so many open messages, data stays with its sender until it is wanted.
 constexpr std::size_t kMaxEagerMessages = 64;
 constexpr std::size_t kMaxStoppedScopes = 1024;
@@ -67,18 +67,18 @@ void Mailbox::look_for_letter(Meeting& recv) {
     unmatched_.emplace(recv.own.tag, &recv);
     return;
   }
-  early_bytes_ -= kEntryBytes + found->second.body.size();
+  early_bytes_ -= kLetterBytes + found->second.body.size();
   match(recv, std::move(letters_.extract(found).mapped()));
 }
 
 void Mailbox::deliver(Letter letter) {
-  if (std::ranges::count(stopped_scopes_, letter.frame.extra) > 0) return;
+  if (std::ranges::contains(stopped_scopes_, letter.frame.extra)) return;
   const auto tag = static_cast<std::int64_t>(letter.frame.value);
   const auto [first, end] = unmatched_.equal_range(tag);
   const auto found = std::find_if(
       first, end, [&](const auto& each) { return takes_from(*each.second, letter.source); });
   if (found != end) return match(*unmatched_.extract(found).mapped(), std::move(letter));
-  early_bytes_ += kEntryBytes + letter.body.size();
+  early_bytes_ += kLetterBytes + letter.body.size();
   letters_.emplace(tag, std::move(letter));
 }
 
@@ -154,7 +154,7 @@ void Mailbox::forget_scope(std::uint64_t scope) {
   stopped_scopes_.push_back(scope);
   std::erase_if(letters_, [&](const auto& each) {
     if (each.second.frame.extra != scope) return false;
-    early_bytes_ -= kEntryBytes + each.second.body.size();
+    early_bytes_ -= kLetterBytes + each.second.body.size();
     return true;
   });
 }
@@ -181,7 +181,7 @@ Status Mailbox::obstacle(const Meeting& meeting) const {
   const std::vector<std::uint32_t>& departed = member_.departed();
   if (meeting.agreed() || meeting.offer()) return {};
   if (const std::int32_t other = meeting.own.call.root; other != Part::kAnyRank) {
-    return std::ranges::count(departed, other) > 0 ? member_.departure(other) : Status();
+    return std::ranges::contains(departed, other) ? member_.departure(other) : Status();
   }
   if (departed.size() + 1 < member_.ranks()) return {};
   return departed.empty() ? invalid("the group has no other rank")
@@ -203,7 +203,7 @@ std::vector<std::uint32_t> Mailbox::absent(const Meeting& meeting) const {
   if (other != Part::kAnyRank) return {static_cast<std::uint32_t>(other)};
   std::vector<std::uint32_t> ranks;
   for (std::uint32_t rank = 0; rank < member_.ranks(); ++rank) {
-    if (rank != member_.rank() && std::ranges::count(member_.departed(), rank) == 0) {
+    if (rank != member_.rank() && !std::ranges::contains(member_.departed(), rank)) {
       ranks.push_back(rank);
     }
   }

@@ -80,7 +80,7 @@ void Member::greet_if_linked() {
 void Member::take_hello(std::uint32_t from, std::uint64_t host) {
   if (hosts_[from] != kSilent || joined_) return;
   hosts_[from] = static_cast<std::uint32_t>(host % ranks());
-  if (std::ranges::count(hosts_, kSilent) > 0) return;
+  if (std::ranges::contains(hosts_, kSilent)) return;
   builtin_.emplace(*mesh_, Topology(rank(), hosts_));
   plan_.engine == builtin_->name() || declined_ ? conclude_join({}) : start_engine();
 }

@@ -58,7 +58,7 @@ Result<std::vector<SocketAddress>> permitted_endpoints(const Address& listener,
           "trust that network, say so with --trusted-network or `trusted_network: true`",
           to_string(listener), endpoint.ip == listener.host ? "" : " (" + endpoint.ip + ")");
     }
-    if (std::ranges::count(endpoints, endpoint.ip, &SocketAddress::ip) == 0) {
+    if (!std::ranges::contains(endpoints, endpoint.ip, &SocketAddress::ip)) {
       endpoints.push_back(std::move(endpoint));
     }
   }

@@ -97,7 +97,7 @@ struct LogLevel : Kind {
     constexpr std::array kLevels = {"trace", "debug", "info", "warning", "error", "off"};
     std::string level = absl::AsciiStrToLower(given.values[0]);
     if (level == "warn") level = "warning";
-    if (std::ranges::count(kLevels, level) > 0) return level;
+    if (std::ranges::contains(kLevels, level)) return level;
     return invalid("{} is not one of {}", quote(given.values[0]), absl::StrJoin(kLevels, ", "));
   }
   static std::string show(const std::string& level) { return level; }
@@ -136,7 +136,7 @@ struct Gpus {
         return invalid("{} is not a GPU's number; give some of those, or auto, all or none",
                        quote(std::string(word)));
       }
-      if (std::ranges::count(choice.ordinals, ordinal) > 0)
+      if (std::ranges::contains(choice.ordinals, ordinal))
         return invalid("{} is given twice", ordinal);
       choice.ordinals.push_back(ordinal);
     }
@@ -199,7 +199,7 @@ struct Listeners {
       if (!address.ok()) return address.status();
       if (!address->name.empty())
         return invalid("{} has a NAME@, which is for dialling", quote(text));
-      if (address->port != 0 && std::ranges::count(addresses, *address) > 0) {
+      if (address->port != 0 && std::ranges::contains(addresses, *address)) {
         return invalid("{} is given twice", to_string(*address));
       }
       addresses.push_back(std::move(*address));

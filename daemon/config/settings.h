@@ -31,7 +31,7 @@ struct Setting {
   // Whether SIGHUP applies a change to it.
   bool reloadable = false;
 
-  bool only_in_file() const { return key.find('.') != std::string::npos; }
+  bool only_in_file() const { return key.contains('.'); }
   std::string flag() const;      // "--memory-limit"
   std::string variable() const;  // "OPCHAIN_MEMORY_LIMIT"
 };

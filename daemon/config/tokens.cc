@@ -60,7 +60,7 @@ class Reader {
 
   Status read_field(const std::string& key, const YAML::Node& value) {
     const std::vector<std::string> keys = {"token", "role", "quota"};
-    if (std::ranges::count(keys, key) == 0) {
+    if (!std::ranges::contains(keys, key)) {
       const std::string meant = near_miss(key, keys);
       if (meant.empty()) return invalid("the keys are token, role and quota");
       return invalid("{} is not a key; did you mean {}?", quote(key), meant);

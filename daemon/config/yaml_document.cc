@@ -15,7 +15,7 @@ namespace {
 
 // For faults that the parser's own message doesn't name, and that are hard to see.
 std::string_view likely_cause(const std::string& text) {
-  const auto has = [&](const char* part) { return text.find(part) != std::string::npos; };
+  const auto has = [&](const char* part) { return text.contains(part); };
   if (has("\n\t")) return " (indent with spaces, not tabs)";
   if (has("\u00a0")) return " (the file has a no-break space, which YAML takes for a letter)";
   if (has("]:")) return " (an address such as \"[::1]:7470\" needs its quotes)";
@@ -55,7 +55,7 @@ Result<YamlDocument> YamlDocument::read(const std::filesystem::path& path, std::
   Result<std::string> text = read_small_file(path, max_bytes);
   if (!text.ok()) return text.status();
   // A lone CR ends a line in YAML but not in yaml-cpp, where a comment would swallow the file.
-  if (text->find('\n') == std::string::npos) std::ranges::replace(*text, '\r', '\n');
+  if (!text->contains('\n')) std::ranges::replace(*text, '\r', '\n');
   YamlDocument document(path);
   try {
     document.root_ = YAML::Load(*text);

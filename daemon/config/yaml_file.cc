@@ -20,7 +20,7 @@ std::string suggestion(const std::string& key) {
   if (const std::size_t dot = meant.find('.'); dot != std::string::npos) {
     return fmt::format("; did you mean {}, under {}?", meant.substr(dot + 1), kSection);
   }
-  const bool in_section = key.find('.') != std::string::npos;
+  const bool in_section = key.contains('.');
   return fmt::format("; did you mean {}{}?", meant, in_section ? ", at the top level" : "");
 }
 

@@ -14,7 +14,7 @@ namespace {
 // No op of opchain's has a dot, so no later version can take a plugin's name.
 bool is_valid_name(std::string_view name) {
   const auto allowed = [](char c) { return absl::ascii_isalnum(c) || c == '_' || c == '.'; };
-  return name.size() <= Limits::kMaxNameBytes && name.find('.') != std::string_view::npos &&
+  return name.size() <= Limits::kMaxNameBytes && name.contains('.') &&
          std::ranges::all_of(name, allowed);
 }
 

@@ -50,7 +50,7 @@ Status Session::check_ids(const OpRequest& request) const {
     std::ranges::sort(sorted);
   }
   for (const Id id : request.release) {
-    if (id == 0 || !(sorted.empty() ? std::ranges::count(request.inputs, id) > 0
+    if (id == 0 || !(sorted.empty() ? std::ranges::contains(request.inputs, id)
                                     : std::ranges::binary_search(sorted, id))) {
       return invalid("it releases id {}, which isn't one of its inputs", id);
     }
@@ -105,7 +105,7 @@ Status Session::classify(const OpRequest& request, Op& op) const {
   }
   if (request.device >= accounts_.size()) return invalid("there is no device {}", request.device);
   if (op.definition == nullptr && !op.type->is_composite &&
-      std::ranges::count(request.inputs, Id{0}) != 0) {
+      std::ranges::contains(request.inputs, Id{0})) {
     return invalid("it takes no scalars");
   }
   OPCHAIN_RETURN_IF_FAILED(check_count("inputs", request.inputs.size(), op.type->inputs));

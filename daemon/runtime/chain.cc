@@ -41,7 +41,7 @@ Status FailureHistory::unseen(const OpExtras& seen) const {
   if (serial > seen.seen_through) return last_forgotten_;
   for (const Status& error : recent_) {
     if (++serial > seen.seen_through &&
-        std::ranges::find(seen.seen_errors, error.details().id) == seen.seen_errors.end()) {
+        !std::ranges::contains(seen.seen_errors, error.details().id)) {
       return error;
     }
   }

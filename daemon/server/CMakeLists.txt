@@ -19,5 +19,6 @@ add_library(
   summary.cc
   worker_service.cc
   worker_status.cc)
-target_link_libraries(opchain_server PUBLIC opchain_core PRIVATE opchain_collective opchain_transfer
-                                            opchain_proto spdlog::spdlog ${GRPC_REFLECTION})
+target_link_libraries(opchain_server PUBLIC opchain_core PRIVATE opchain_collective opchain_config
+                                            opchain_transfer opchain_proto spdlog::spdlog
+                                            ${GRPC_REFLECTION})

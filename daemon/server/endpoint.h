@@ -36,6 +36,7 @@ class Endpoint final : public SessionListener, public std::enable_shared_from_th
   // Null once closed.
   Session* session() const { return session_; }
   bool connected() const { return stream_ != nullptr; }
+  bool shares_memory() const { return connected() && stream_->ring.has_value(); }
   void tell(const v1::DrainState& state);
 
   // Submits an op on one object for a transfer's sake. `on_end` is called unless it is refused.

@@ -5,12 +5,12 @@
 #include "grpc/health/v1/health.pb.h"
 
 namespace opchain::daemon {
-namespace {
 
 namespace health = grpc::health::v1;
 using Response = health::HealthCheckResponse;
 using CheckCall = UnaryCall<health::HealthCheckRequest, Response>;
 
+// In an unnamed namespace, it crashes GCC 16.2 when this file is compiled in a batch.
 struct WatchCall final : StreamingCall<health::HealthCheckRequest, Response> {
   struct Ending final : wire::Tag {
     explicit Ending(WatchCall& call) : call(call) {}
@@ -33,6 +33,8 @@ struct WatchCall final : StreamingCall<health::HealthCheckRequest, Response> {
   Ending ending{*this};
   wire::Step changed;
 };
+
+namespace {
 
 Response state_of(const Frontend& frontend, const std::string& service) {
   Response response;

@@ -7,7 +7,7 @@
 namespace opchain::daemon {
 namespace {
 
-using google::protobuf::Descriptor;
+using MessageType = google::protobuf::Descriptor;
 using google::protobuf::FieldDescriptor;
 using google::protobuf::internal::WireFormatLite;
 using google::protobuf::io::CodedInputStream;
@@ -27,7 +27,7 @@ bool spend(std::size_t bytes, std::size_t& room) {
   return true;
 }
 
-bool fits(CodedInputStream& in, const Descriptor& type, std::size_t& room) {
+bool fits(CodedInputStream& in, const MessageType& type, std::size_t& room) {
   while (const std::uint32_t tag = in.ReadTag()) {
     const WireFormatLite::WireType wire_type = WireFormatLite::GetTagWireType(tag);
     if (wire_type == WireFormatLite::WIRETYPE_START_GROUP || !spend(kFieldBytes, room))
@@ -40,7 +40,7 @@ bool fits(CodedInputStream& in, const Descriptor& type, std::size_t& room) {
     if (!in.ReadVarintSizeAsInt(&length)) return false;
     const FieldDescriptor* const field =
         type.FindFieldByNumber(WireFormatLite::GetTagFieldNumber(tag));
-    const Descriptor* const inner = field == nullptr ? nullptr : field->message_type();
+    const MessageType* const inner = field == nullptr ? nullptr : field->message_type();
     if (inner == nullptr) {
       const std::size_t factor = field != nullptr && field->is_packable() ? kPackedBytes : 1;
       if (!in.Skip(length) || !spend(kStringBytes + (factor * length), room)) return false;
@@ -58,7 +58,7 @@ bool fits(CodedInputStream& in, const Descriptor& type, std::size_t& room) {
 
 }  // namespace
 
-bool fits_once_parsed(grpc::ByteBuffer& message, const Descriptor& type, std::size_t limit_bytes) {
+bool fits_once_parsed(grpc::ByteBuffer& message, const MessageType& type, std::size_t limit_bytes) {
   if (message.Length() * kMostInflation <= limit_bytes) return true;
   grpc::ProtoBufferReader reader(&message);
   CodedInputStream in(&reader);

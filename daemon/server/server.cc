@@ -25,7 +25,7 @@ using namespace std::chrono_literals;
 using Acceptor = grpc::experimental::ExternalConnectionAcceptor;
 
 // For sessions' last reports to go out, and then for all else to let go.
-constexpr auto kFarewell = 200ms;
+constexpr auto kLastWords = 200ms;
 constexpr auto kTeardown = 5s;
 
 template <class Task>
@@ -90,9 +90,9 @@ class GrpcServer final : public Server {
       frontend_->exiting = true;
       const Status reason = worker_->error(ErrorCode::kWorkerLost, "has shut down");
       for (const auto& [number, session] : worker_->sessions()) session->close(reason);
-      farewell_timer_.set(*loop_, loop_->now() + kFarewell, [this] { connections_->sever_all(); });
+      farewell_timer_.set(*loop_, loop_->now() + kLastWords, [this] { connections_->sever_all(); });
     });
-    server_->Shutdown(std::chrono::system_clock::now() + kFarewell);
+    server_->Shutdown(std::chrono::system_clock::now() + kLastWords);
     const bool released = wait_until(kTeardown, [&] {
       plane_->hang_up();
       return worker_->sessions().empty() && frontend_->calls == 0 && plane_->idle();

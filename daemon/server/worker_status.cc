@@ -84,7 +84,9 @@ v1::SessionInfo session_info(const Frontend& frontend, const Session& session) {
   v1::SessionInfo info;
   info.set_number(session.number());
   encode(session.options().client, *info.mutable_client());
-  info.set_connected(frontend.numbered.at(session.number())->connected());
+  const Endpoint& endpoint = *frontend.numbered.at(session.number());
+  info.set_connected(endpoint.connected());
+  info.set_shared_memory(endpoint.shares_memory());
   info.set_age_ms(milliseconds_between(session.opened(), now));
   info.set_lease_ms(milliseconds_between(now, now + session.options().lease));
   info.set_lease_left_ms(milliseconds_between(now, session.lease_end()));

@@ -127,7 +127,7 @@ TEST_CASE("refusals can't flood the log") {
       REQUIRE_FALSE(stranger.call(&v1::Worker::Stub::RenewSession, garbled, none).ok());
     }
   });
-  REQUIRE(eventually([&] { return worker.process().err().find(" more in") != std::string::npos; }));
+  REQUIRE(eventually([&] { return worker.process().err().contains(" more in"); }));
   const std::string log = worker.process().err();
   CHECK(std::ranges::count(log, '\n') < 50 * (seconds.count() + 1));
   CHECK_THAT(log, Contains("refused a call with a wrong token from 127.0.0.1:") &&

@@ -27,10 +27,8 @@ struct SharedWorker {
     const auto news = [&] { return worker.process().err().substr(before); };
     files.write("tokens.yaml", tokens);
     worker.process().signal(SIGHUP);
-    REQUIRE(eventually([&] {
-      return news().find("reloaded") != std::string::npos ||
-             news().find("changed nothing") != std::string::npos;
-    }));
+    REQUIRE(eventually(
+        [&] { return news().contains("reloaded") || news().contains("changed nothing"); }));
     return news();
   }
 
@@ -207,7 +205,7 @@ TEST_CASE("SIGHUP changes the log level and says which changes need a restart") 
 
   configure("log_level: info\nshutdown_grace: 1s\n");
   worker.signal(SIGHUP);
-  REQUIRE(eventually([&] { return worker.err().find("reloaded") != std::string::npos; }));
+  REQUIRE(eventually([&] { return worker.err().contains("reloaded"); }));
   visit();
   CHECK_THAT(worker.err(), Contains("the change of shutdown_grace takes a restart") &&
                                Contains("session 2 opened"));

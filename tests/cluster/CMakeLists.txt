@@ -26,6 +26,7 @@ opchain_test(
           protocol_test.cc
           random_program.cc
           recovery_test.cc
+          ring_test.cc
           scope_test.cc
           tensor_test.cc
   LIBRARIES opchain_test_cluster)

@@ -93,10 +93,11 @@ class RawSession {
 
 class RawStream {
  public:
-  explicit RawStream(RawSession& session)
+  explicit RawStream(RawSession& session, std::uint64_t ring = 0)
       : context_(session.context()), stream_(session.stub.Stream(context_.get())) {
     v1::Batch greeting;
     greeting.set_session(session.opened.session());
+    greeting.set_ring(ring);
     send(greeting);
   }
 

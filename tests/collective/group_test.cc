@@ -13,20 +13,14 @@ std::size_t handles_of(WorkerProcess& worker) {
   std::size_t count = std::distance(std::filesystem::directory_iterator(folder + "/fd"), {});
   std::ifstream maps(folder + "/maps");
   for (std::string line; std::getline(maps, line);) {
-    if (line.find("memfd:") != std::string::npos) ++count;
+    if (line.contains("memfd:")) ++count;
   }
   return count;
 }
 
-std::chrono::nanoseconds cpu_time_of(const TestCluster& test) {
-  std::chrono::nanoseconds total{};
-  for (const auto& worker : test.workers) {
-    clockid_t clock = 0;
-    timespec time{};
-    if (::clock_getcpuclockid(worker->process().pid(), &clock) != 0) FAIL("it has no clock");
-    ::clock_gettime(clock, &time);
-    total += std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
-  }
+std::chrono::duration<double> cpu_time_of(const TestCluster& test) {
+  std::chrono::duration<double> total{};
+  for (const auto& worker : test.workers) total += processor_time(worker->process().pid());
   return total;
 }
 

@@ -207,7 +207,7 @@ TEST_CASE("C10: staged transfers both ways finish beside those of a stalled peer
   }));
   test.workers[2]->process().signal(SIGSTOP);
   CHECK(all_right(exchange(healthy, 3 * kMany)));
-  CHECK(std::ranges::count(held_up, false, &oc::Future<std::vector<bool>>::ready) > 0);
+  CHECK(std::ranges::contains(held_up, false, &oc::Future<std::vector<bool>>::ready));
 
   if (recovers) {
     test.workers[2]->process().signal(SIGCONT);

@@ -20,7 +20,7 @@ std::vector<Numbers> groups(const Array& x, const std::optional<Dims>& axes) {
   return result;
 }
 
-Number reference(std::string_view op, const Numbers& values, DType output) {
+Number folded(std::string_view op, const Numbers& values, DType output) {
   if (op == "sum" || op == "mean") {
     double sum = 0;
     for (const Number value : values) sum += static_cast<double>(value);
@@ -40,7 +40,7 @@ void check(Rig& rig, std::string_view op, const Array& x, const std::optional<Di
           << (axes ? to_string(*axes) : "all"));
   const Array result = rig.run(op, {&x}, {.axes = axes});
   Numbers wanted;
-  for (const Numbers& group : all) wanted.push_back(reference(op, group, result.dtype));
+  for (const Numbers& group : all) wanted.push_back(folded(op, group, result.dtype));
   REQUIRE(std::ranges::equal(result.numbers(), wanted,
                              [](Number a, Number b) { return a == b || same(a, b); }));
 }

@@ -55,8 +55,7 @@ TEST_CASE_METHOD(Secured, "created credentials carry ops, transfers and collecti
 
   cluster.remove(second.address());
   CHECK(cluster.devices() == std::vector{a});
-  CHECK(eventually(
-      [&] { return second.process().err().find("session 1 ended") != std::string::npos; }));
+  CHECK(eventually([&] { return second.process().err().contains("session 1 ended"); }));
 }
 
 TEST_CASE_METHOD(Secured, "D7: a client that lacks something is told what, at once") {

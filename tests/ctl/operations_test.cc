@@ -18,7 +18,7 @@ bool works(const Device& device) {
 }
 
 bool comes_to_say(const Process& process, const std::string& text) {
-  return eventually([&] { return process.err().find(text) != std::string::npos; });
+  return eventually([&] { return process.err().contains(text); });
 }
 
 Json status_of(const WorkerProcess& worker) {

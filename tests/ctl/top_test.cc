@@ -109,7 +109,7 @@ TEST_CASE("top fits a terminal, and restores it on Ctrl-C", "[cpu]") {
   const auto comes_to_show = [&](const std::string& text) {
     return eventually([&] {
       for (char byte = 0; ::read(terminal.get(), &byte, 1) == 1;) output += byte;
-      return output.find(text) != std::string::npos;
+      return output.contains(text);
     });
   };
   REQUIRE(comes_to_show("... and 5 more"));

@@ -219,6 +219,7 @@ TEST_CASE("A session is listed with its job until it is closed") {
   CHECK(session.at("client").at("job_name") == options.job_name);
   CHECK(session.at("client").at("pid") == ::getpid());
   CHECK(session.at("connected") == true);
+  CHECK(session.at("shared_memory") == true);
   CHECK(session.at("lease_ms") == 30'000);
   CHECK(session.at("used_bytes") == 1 << 20);
   CHECK_THAT(ctl_text(worker, {"session", "list"}),

@@ -19,7 +19,12 @@ ls usr/bin/opchain{d,ctl} usr/include/opchain/opchain.h usr/share/doc/opchain/de
 grep -E '^Depends: .*libgrpc\+\+.*' DEBIAN/control
 diff <(find etc -type f -printf '/%p\n') DEBIAN/conffiles
 test -z "$(find etc lib usr ! -type l \( ! -perm -o=r -o -perm /go=w \))"
-test -z "$(readelf --dynamic usr/bin/* usr/lib/opchain/examples/* | grep -E 'R(UN)?PATH' || true)"
+# Its programs look for libraries only in the package and the system, and have its C++ runtime.
+test -z "$(readelf --dynamic usr/bin/* usr/lib/opchain/examples/* | grep -E 'R(UN)?PATH' |
+  grep -vE '\[[$]ORIGIN[^:]*\]' || true)"
+for program in usr/bin/* usr/lib/opchain/examples/*; do
+  ldd "$program" | grep -F "libstdc++.so.6 => $PWD/"
+done
 
 # Untouched, the worker is closed to the network and to the disk.
 env -i usr/bin/opchaind --config etc/opchain/opchaind.yaml --check-config >"$scratch/settings"

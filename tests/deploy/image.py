@@ -76,6 +76,11 @@ class Builder:
     def __init__(self, bare: Path, arguments: dict[str, str]) -> None:
         self.folder = bare.parent
         self.images = {"debian:12-slim": Image([bare])}
+        # All that is taken from that image is the program, for which this machine's stands in.
+        tools = self.folder / "micromamba/usr/bin"
+        tools.mkdir(parents=True, exist_ok=True)
+        shutil.copy(shutil.which("micromamba") or "micromamba", tools)
+        self.images["mambaorg/micromamba:2"] = Image([bare, tools.parents[1]])
         self.stages: dict[str, tuple[str, list[tuple[str, str]]]] = {}
         text = re.sub(r"(?m)^\s*#.*\n", "", (REPOSITORY / "Dockerfile").read_text())
         steps: list[tuple[str, str]] = []
@@ -113,7 +118,7 @@ class Builder:
     def fingerprint(self, base: Image, steps: list[tuple[str, str]]) -> str:
         digest = hashlib.sha256(repr((base, steps)).encode())
         for keyword, rest in steps:
-            if source := re.match(r"--(?:mount=)?from=([\w-]+)", rest):
+            if source := re.match(r"--(?:mount=)?from=([\w/:-]+)", rest):
                 digest.update(repr(self.build(source[1])).encode())
             elif keyword == "COPY":
                 digest.update(archive(rest.split()[:-1]))

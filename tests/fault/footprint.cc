@@ -42,7 +42,7 @@ Footprint footprint_of(pid_t pid) {
   }
   std::ifstream mappings(process / "maps");
   for (std::string line; std::getline(mappings, line);) {
-    if (line.find("/memfd:") != std::string::npos) ++footprint[kSharedMappings];
+    if (line.contains("/memfd:")) ++footprint[kSharedMappings];
   }
   for (const fs::directory_entry& entry : fs::directory_iterator(process / "task", gone)) {
     std::ifstream file(entry.path() / "comm");

@@ -99,7 +99,7 @@ std::vector<Socket> Testbed::sockets(pid_t pid, std::size_t host) const {
   std::vector<Socket> sockets;
   std::istringstream table(shell(host, "exec ss -Htnp state established"));
   for (std::string line; std::getline(table, line);) {
-    if (line.find(fmt::format("pid={},", pid)) == std::string::npos) continue;
+    if (!line.contains(fmt::format("pid={},", pid))) continue;
     std::string queued;
     std::string own;
     std::string peer;

@@ -19,7 +19,7 @@ namespace {
 
 using namespace daemon;
 
-constexpr int kMaxSteps = 24;
+constexpr int kMaxRequests = 24;
 // Enough for a request to be answered.
 constexpr int kRoundsPerStep = 12;
 
@@ -39,7 +39,7 @@ class Exchange {
     endpoint_ = *Endpoint::open(frontend_, {.lease = Limits::kMaxLease, .sharing = sharing});
     number_ = endpoint_->session()->number();
     connect();
-    for (int steps = 0; steps < kMaxSteps && !choices_.exhausted(); ++steps) {
+    for (int steps = 0; steps < kMaxRequests && !choices_.exhausted(); ++steps) {
       step();
       for (int rounds = choices_.one_in(8) ? 1 : kRoundsPerStep; rounds > 0; --rounds) {
         end_->exchange();

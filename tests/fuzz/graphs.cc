@@ -1,5 +1,5 @@
 // Composite ops: a graph with branches, loops and effects is decoded, checked, planned for several
-// layouts and run.
+// layouts and run_graphs.
 #include "proto/convert.h"
 #include "tests/fuzz/damage.h"
 #include "tests/fuzz/rig.h"
@@ -124,7 +124,7 @@ void add_names(const v1::Graph& graph, Reached& names) {
   }
 }
 
-Reached run(std::string_view input) {
+Reached run_graphs(std::string_view input) {
   Choices choices(input);
   const Setting setting = Setting::choose(choices);
   Script script(choices);
@@ -171,6 +171,6 @@ Values define_and_call(Script& script) {
   return results;
 }
 
-const Target kGraphs{run, [] { return noisy_seeds(100, 500); }};
+const Target kGraphs{run_graphs, [] { return noisy_seeds(100, 500); }};
 
 }  // namespace opchain::fuzz

@@ -71,7 +71,7 @@ struct Trial {
     batch.set_sequence(batch.sequence() + 2);
     stream.send(batch);
     const Status ending = stream.ending();
-    return ending.message().find("expected batch") != std::string::npos ? Status() : ending;
+    return ending.message().contains("expected batch") ? Status() : ending;
   }
 
   const WorkerProcess& worker;
@@ -136,14 +136,6 @@ struct Row {
   std::size_t refused = allowed + 1;
   std::size_t memory_cap = kMemoryCap;
 };
-
-std::chrono::duration<double> processor_time(pid_t pid) {
-  clockid_t clock = 0;
-  timespec time{};
-  REQUIRE(::clock_getcpuclockid(pid, &clock) == 0);
-  REQUIRE(::clock_gettime(clock, &time) == 0);
-  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
-}
 
 void check_rows(const std::vector<Row>& rows) {
   for (const Row& row : rows) {
@@ -441,7 +433,7 @@ TEST_CASE("a message of millions of empty parts is refused before it is parsed")
     stream.send(batch);
     stream.send("sequence: 3");
     const Status ending = stream.ending();
-    return ending.message().find("expected batch") != std::string::npos ? Status() : ending;
+    return ending.message().contains("expected batch") ? Status() : ending;
   };
   const auto nodes = in_op(v1::Op::kGraphFieldNumber, {"\x1a\x02\x1a\x00", 4});
   const auto as_stranger = [&](Trial& t, std::size_t bytes) {

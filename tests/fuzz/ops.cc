@@ -6,7 +6,7 @@
 namespace opchain::fuzz {
 namespace {
 
-constexpr int kMaxSteps = 64;
+constexpr int kMaxOps = 64;
 
 // In two pieces, of which the second may come late or never.
 void upload(Script& script) {
@@ -71,13 +71,13 @@ void step(Script& script) {
   // clang-format on
 }
 
-Reached run(std::string_view input) {
+Reached run_ops(std::string_view input) {
   Choices choices(input);
   const Setting setting = Setting::choose(choices);
   if (choices.one_in(5)) return play(group_sessions(choices, true), setting);
 
   Script script(choices);
-  for (int steps = 0; steps < kMaxSteps && !choices.exhausted(); ++steps) {
+  for (int steps = 0; steps < kMaxOps && !choices.exhausted(); ++steps) {
     step(script);
     if (choices.one_in(3)) script.release();
   }
@@ -86,6 +86,6 @@ Reached run(std::string_view input) {
 
 }  // namespace
 
-const Target kOps{run, [] { return noisy_seeds(200, 250); }};
+const Target kOps{run_ops, [] { return noisy_seeds(200, 250); }};
 
 }  // namespace opchain::fuzz

@@ -243,7 +243,7 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
 CUresult cuCtxSetCurrent(CUcontext handle) {
   return call([&] {
     auto* wanted = reinterpret_cast<Context*>(handle);
-    require(!wanted || std::ranges::count(state().primary, wanted) > 0,
+    require(!wanted || std::ranges::contains(state().primary, wanted),
             "the context is unknown, or has been released", CUDA_ERROR_INVALID_CONTEXT);
     current_context = wanted;
   });

@@ -103,7 +103,7 @@ std::string_view ptx_in(const char* image) {
     const char* payload = entry + read_at<std::uint32_t>(entry + 4);
     const auto bytes = read_at<std::uint64_t>(entry + 8);
     const std::string_view text(payload, strnlen(payload, bytes));
-    if (read_at<std::uint16_t>(entry) == kPtx && text.find(".address_size") != text.npos) {
+    if (read_at<std::uint16_t>(entry) == kPtx && text.contains(".address_size")) {
       return text;
     }
     entry = payload + bytes;

@@ -76,7 +76,7 @@ void fold(std::string& total, const std::string& term, ncclDataType_t type, nccl
 }
 
 struct Call {
-  bool reduces() const { return name.find("reduce") != std::string::npos; }
+  bool reduces() const { return name.contains("reduce"); }
   std::size_t bytes() const { return count * size_of(type); }
   // What both ends of a letter must agree on.
   std::string signature() const {

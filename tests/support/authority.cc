@@ -45,7 +45,7 @@ TlsFiles make(const TlsFiles* issuer, const CertificateSetup& setup, bool is_aut
                              -1, 0);
   std::string names;
   for (const std::string& name : setup.names) {
-    const bool is_ip = name.find(':') != std::string::npos || std::isdigit(name.front()) != 0;
+    const bool is_ip = name.contains(':') || std::isdigit(name.front()) != 0;
     names += fmt::format("{}{}:{}", names.empty() ? "" : ",", is_ip ? "IP" : "DNS", name);
   }
   extend(made, NID_subject_alt_name, names);

@@ -15,7 +15,7 @@ namespace {
 
 using namespace daemon;
 
-constexpr std::chrono::microseconds kMaxDelay{200};
+constexpr std::chrono::microseconds kMaxCopyDelay{200};
 
 class DelayedCopier final : public Copier {
  public:
@@ -52,7 +52,7 @@ class DelayedCopier final : public Copier {
       const Copy copy = std::move(copies_.front());
       copies_.pop_front();
       lock.unlock();
-      std::this_thread::sleep_for(std::chrono::microseconds(random() % kMaxDelay.count()));
+      std::this_thread::sleep_for(std::chrono::microseconds(random() % kMaxCopyDelay.count()));
       copy.run();
       copy.done.signal({});
       lock.lock();

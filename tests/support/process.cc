@@ -94,4 +94,13 @@ std::size_t memory_of(pid_t pid, const std::string& field) {
   throw std::runtime_error("the process has no " + field);
 }
 
+std::chrono::duration<double> processor_time(pid_t pid) {
+  clockid_t clock = 0;
+  timespec time{};
+  if (::clock_getcpuclockid(pid, &clock) != 0 || ::clock_gettime(clock, &time) != 0) {
+    throw std::runtime_error("the process has no clock");
+  }
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
 }  // namespace opchain::testing

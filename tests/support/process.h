@@ -58,5 +58,6 @@ Finished run(std::vector<std::string> command, std::vector<std::string> environm
 
 // A field of /proc/PID/status that counts KiB, such as "VmRSS", in bytes.
 std::size_t memory_of(pid_t pid, const std::string& field);
+std::chrono::duration<double> processor_time(pid_t pid);
 
 }  // namespace opchain::testing

@@ -69,7 +69,7 @@ TEST_CASE("tensors cross the wire by the best channel, and with TLS can't be rea
       CHECK(seen.size() + tap.grpc.recorded().size() < kLarge);
     } else {
       CHECK(seen.size() >= kLarge * sizeof values[0]);
-      CHECK((seen.find(sample) == std::string::npos) == encrypted);
+      CHECK((!seen.contains(sample)) == encrypted);
     }
   }
   CHECK(reduces(oc::Group(devices)));

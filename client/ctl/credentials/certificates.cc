@@ -75,8 +75,7 @@ void sign(const Certificate& certificate, const Extensions& extensions, const Ce
 std::string alternative_names(const std::vector<std::string>& hosts) {
   return absl::StrJoin(hosts, ",", [](std::string* names, const std::string& host) {
     in_addr ignored{};
-    const bool is_ip =
-        host.find(':') != std::string::npos || ::inet_pton(AF_INET, host.c_str(), &ignored) == 1;
+    const bool is_ip = host.contains(':') || ::inet_pton(AF_INET, host.c_str(), &ignored) == 1;
     names->append(is_ip ? "IP:" : "DNS:").append(host);
   });
 }
@@ -138,7 +137,7 @@ Authority Authority::read(const std::filesystem::path& folder) {
   files.certificate = text_of(kAuthorityFile);
   files.key = text_of(kAuthorityKeyFile);
   // It is copied to every node and user.
-  if (files.certificate.find("PRIVATE KEY") != std::string::npos) {
+  if (files.certificate.contains("PRIVATE KEY")) {
     throw unusable(kAuthorityFile, "holds a private key, and must hold only certificates");
   }
 

@@ -19,9 +19,8 @@ constexpr std::size_t kMaxHostBytes = 253;
 // A host is what an address can have, without a port or a zone.
 bool is_host(const std::string& host) {
   const Result<Address> address = parse_address(to_string(Address{.host = host}));
-  return address.ok() && address->host == host && host.find('%') == std::string::npos &&
-         host.size() <= kMaxHostBytes && !host.starts_with('.') &&
-         host.find("..") == std::string::npos;
+  return address.ok() && address->host == host && !host.contains('%') &&
+         host.size() <= kMaxHostBytes && !host.starts_with('.') && !host.contains("..");
 }
 
 // In the form that a certificate holds.
@@ -51,7 +50,7 @@ Result<Subject> parse_node(const std::string& text) {
   for (const std::string& given : hosts) {
     const Result<std::string> host = parse_host(given);
     if (!host.ok()) return host.status();
-    if (std::ranges::count(node.hosts, *host) == 0) node.hosts.push_back(*host);
+    if (!std::ranges::contains(node.hosts, *host)) node.hosts.push_back(*host);
   }
   return node;
 }
@@ -75,7 +74,7 @@ Result<User> parse_client(const std::string& text) {
 
 template <class T>
 void add(std::vector<T>& all, std::string_view option, const std::string& text, Result<T> parsed) {
-  if (parsed.ok() && std::ranges::count(all, parsed->name, &T::name) > 0) {
+  if (parsed.ok() && std::ranges::contains(all, parsed->name, &T::name)) {
     parsed = invalid("the name is given twice");
   }
   if (!parsed.ok()) {

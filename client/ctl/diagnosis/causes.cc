@@ -205,7 +205,7 @@ Cause unknown_worker(const Site& site, const Snapshot& snapshot, const std::stri
   if (snapshot.unanswered.empty()) {
     cause.kind = Cause::kNotAsked;
     cause.sentence += " is waited for. Add it with --worker to see further.";
-  } else if (std::ranges::count(snapshot.unanswered, address) > 0) {
+  } else if (std::ranges::contains(snapshot.unanswered, address)) {
     cause.sentence += " is waited for, and did not answer.";
   } else {
     cause.sentence += " is waited for, and is not among those that answered.";

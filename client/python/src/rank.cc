@@ -19,7 +19,7 @@ Tensor tensor_of(Call& call, const Rank& rank, TensorLike x) {
   return tensor_on(call, rank.device(), x.object);
 }
 
-nb::object all_reduce(const Rank& rank, nb::handle x, std::string_view op) {
+nb::object all_reduce_tree(const Rank& rank, nb::handle x, std::string_view op) {
   Call call;
   if (Array::of(x) != nullptr) return own(rank.all_reduce(call.tensor(x), reduction_of(op))).object;
   Objects leaves;
@@ -82,7 +82,7 @@ void bind_identity(nb::class_<Rank>& rank) {
 
 void bind_collectives(nb::class_<Rank>& rank) {
   const auto none = nb::none();
-  rank.def("all_reduce", all_reduce, "x"_a, "op"_a = "sum",
+  rank.def("all_reduce", all_reduce_tree, "x"_a, "op"_a = "sum",
            nb::sig("def all_reduce(self, x: object, op: str = 'sum') -> typing.Any"),
            "x may be a tree, which takes one collective.")
       .def(

@@ -85,7 +85,7 @@ struct Subscript {
     Shape all(rank);
     std::iota(all.begin(), all.end(), 0);
     std::ranges::stable_partition(all,
-                                  [&](auto axis) { return std::ranges::count(axes, axis) > 0; });
+                                  [&](auto axis) { return std::ranges::contains(axes, axis); });
     return all;
   }
   std::int64_t first_axis() const { return adjacent ? axes[0] : 0; }

@@ -51,7 +51,7 @@ bool adapt(Tensors& values, const Composite& other) {
 
 // The branch again, with its numbers like the other's results.
 Composite conform(std::string_view name, const Composite& branch, const Composite& other) {
-  if (std::ranges::count(branch.weak, true) == 0) return branch;
+  if (!std::ranges::contains(branch.weak, true)) return branch;
   return trace(name, {}, [&](const Tensors& none) {
     Tensors results = replay(branch, none);
     adapt(results, other);

@@ -183,12 +183,12 @@ Tensor unproduct(const Site& s) {
   return moveaxis(reshape(before * after, moved.shape()), last, axes) * kept(s, s.g);
 }
 
-struct Entry {
+struct StructuralEntry {
   std::string_view op;
   Rule rule;
 };
 
-constexpr Entry kRules[] = {
+constexpr StructuralEntry kStructuralRules[] = {
     {"reshape", unreshaped},
     {"expand_dims", unreshaped},
     {"squeeze", unreshaped},
@@ -217,8 +217,9 @@ constexpr Entry kRules[] = {
 }  // namespace
 
 Rule find_structural_rule(std::string_view op) {
-  const Entry* const found = std::ranges::find(kRules, op, &Entry::op);
-  return found == std::end(kRules) ? nullptr : found->rule;
+  const StructuralEntry* const found =
+      std::ranges::find(kStructuralRules, op, &StructuralEntry::op);
+  return found == std::end(kStructuralRules) ? nullptr : found->rule;
 }
 
 }  // namespace opchain::detail

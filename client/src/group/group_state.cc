@@ -23,7 +23,7 @@ void check_members(const std::vector<Device>& devices, const GroupOptions& optio
     throw invalid("a group's timeout can't be {} s", options.timeout.count()).error();
   }
   constexpr std::array<std::string_view, 4> kEngines = {"auto", "builtin", "nccl", "ucc"};
-  if (std::ranges::count(kEngines, options.engine) == 0) {
+  if (!std::ranges::contains(kEngines, options.engine)) {
     throw invalid("there is no engine {}; there are auto, builtin, nccl and ucc",
                   quote(options.engine))
         .error();

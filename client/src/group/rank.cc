@@ -72,7 +72,7 @@ Tensors collective(const Rank& rank, Collective kind, Part part, std::span<const
 
   Agreement call;
   FewSpecs outputs;
-  const Status fault = std::ranges::count(specs, nullptr) == 0
+  const Status fault = !std::ranges::contains(specs, nullptr)
                            ? infer(kind, attributes, specs, call, outputs)
                            : check_ranks(kind, *attributes.part);
   if (!fault.ok()) throw wrong_call(to_string(kind), attributes, specs, fault);

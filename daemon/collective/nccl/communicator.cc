@@ -12,7 +12,7 @@ using Clock = std::chrono::steady_clock;
 constexpr auto kWatch = 10ms;
 constexpr auto kLoopPatience = 5s;
 // A launch is in progress for less than this, unless it has to connect to a rank.
-constexpr auto kSpin = 500us;
+constexpr auto kEagerWait = 500us;
 constexpr auto kPoll = 200us;
 // For the last bytes to leave, which they never may if their rank has died.
 constexpr auto kFarewell = 500ms;
@@ -228,7 +228,7 @@ Status Communicator::complete(ncclResult_t result, std::string_view call, Time d
     if (const std::scoped_lock lock(mutex_); ending_ == Ending::kAbort || now >= deadline) {
       return failure(ErrorCode::kCancelled, "aborted");
     }
-    now < start + kSpin ? std::this_thread::yield() : std::this_thread::sleep_for(kPoll);
+    now < start + kEagerWait ? std::this_thread::yield() : std::this_thread::sleep_for(kPoll);
   }
 }
 

@@ -70,7 +70,7 @@ class NcclEngine final : public Engine, private Communicator::Listener {
     const std::string_view body = text.substr(text.empty() ? 0 : 1);
     if (word == Word::kSeat && body.size() > kUuidBytes && seats_[from].empty()) {
       seats_[from] = body;
-      if (std::ranges::count(seats_, "") == 0) review_seats();
+      if (!std::ranges::contains(seats_, "")) review_seats();
     } else if (word == Word::kLoaded && host_.rank == kLeader && loaded_.insert(from).second) {
       if (loaded_.size() == host_.ranks) communicator_->identify();
     } else if (word == Word::kId && from == kLeader && body.size() == sizeof(ncclUniqueId) &&

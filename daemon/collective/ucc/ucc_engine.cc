@@ -131,7 +131,7 @@ class UccEngine final : public Engine, private Driver::Listener {
   void forget(Key key) {
     const auto call = calls_.extract(key);
     if (!call) return;
-    if (call.mapped().started || std::ranges::find(announced_, key) != announced_.end()) {
+    if (call.mapped().started || std::ranges::contains(announced_, key)) {
       failed(abandoned());
     }
   }

@@ -95,7 +95,7 @@ class Job {
 
   // Keeps the kernel for as long as the job lasts, and has it compiled before the first step.
   const Kernel* use(const std::shared_ptr<Kernel>& kernel) {
-    if (std::ranges::find(kernels_, kernel) == kernels_.end()) kernels_.push_back(kernel);
+    if (!std::ranges::contains(kernels_, kernel)) kernels_.push_back(kernel);
     return kernel.get();
   }
 

@@ -205,8 +205,7 @@ class MatmulJob final : public Job {
     // Adding a part's sums costs about as much as a few more of its rows, or some dozens for a
     // library.
     const std::int64_t least = std::max(kPartReads / (tile_m_ + tile_n_), m_ == 1 ? 64 : kTileRows);
-    return std::clamp<std::int64_t>(std::min(k_ / least, kPartSums / outputs_), 1,
-                                    kMaxParts);
+    return std::clamp<std::int64_t>(std::min(k_ / least, kPartSums / outputs_), 1, kMaxParts);
   }
 
   std::int64_t widest_tile() const {

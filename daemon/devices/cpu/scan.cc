@@ -12,7 +12,7 @@ namespace {
 constexpr std::int64_t kElementCost = 4;
 constexpr std::int64_t kStepElements = kStepWork / kElementCost;
 // So many neighbouring lines advance together, and their totals fit the first-level cache.
-constexpr std::int64_t kMaxStripLength = 1024;
+constexpr std::int64_t kMaxStripLines = 1024;
 
 // A stretch of a strip. Array 0 of each axis is the input, and array 1 the output.
 struct Block {
@@ -87,7 +87,7 @@ class ScanJob final : public Job {
     across_ = outer_.remove_innermost();
 
     // Lines that lie one after another share a strip only if they fit a step whole.
-    strip_length_ = std::min(across_.extent, kMaxStripLength);
+    strip_length_ = std::min(across_.extent, kMaxStripLines);
     if (output_.strides[scanned] == 1) {
       strip_length_ = std::clamp<std::int64_t>(kStepElements / along_.extent, 1, strip_length_);
     }

@@ -131,7 +131,7 @@ Status Context::lose(std::string_view why) {
 
 Status Context::explain(CUresult result, const char* call) {
   const std::string why = fmt::format("{} gave {}", call, driver_.describe(result));
-  if (is_lost_ || std::ranges::count(kFatalResults, result) > 0) return lose(why);
+  if (is_lost_ || std::ranges::contains(kFatalResults, result)) return lose(why);
   const bool is_shortage = result == CUDA_ERROR_OUT_OF_MEMORY;
   return failure(is_shortage ? ErrorCode::kOutOfMemory : ErrorCode::kInternal, "{}", why);
 }

@@ -10,7 +10,7 @@ namespace {
 
 using Kind = PlanStep::Kind;
 
-constexpr std::chrono::microseconds kTurn{100};
+constexpr std::chrono::microseconds kSlice{100};
 constexpr std::size_t kMaxSpareBytes = 1024;
 constexpr std::int64_t kWeightPerClockReading = 128;
 
@@ -86,7 +86,7 @@ bool Execution::turn_is_over() {
   weight_ = 0;
   op_.session.note_slow_step();
   const Time now = op_.session.worker().loop().now();
-  if (turn_end_ == Time()) turn_end_ = now + kTurn;
+  if (turn_end_ == Time()) turn_end_ = now + kSlice;
   if (now < turn_end_) return false;
   turn_end_ = Time();
   return true;

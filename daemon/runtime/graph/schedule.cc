@@ -100,7 +100,7 @@ class Scheduler {
           return other.node->outputs[0] == input;
         };
         if (input != 0 && std::ranges::none_of(unit.members, makes) &&
-            std::ranges::count(tensors, views_[input]) == 0) {
+            !std::ranges::contains(tensors, views_[input])) {
           tensors.push_back(views_[input]);
         }
       }

@@ -22,7 +22,7 @@ std::optional<std::pair<TensorView, std::int64_t>> locate_view(const OpDef& op,
   return std::pair(*std::move(view), offset);
 }
 
-bool has(const Slots& slots, const Slot* slot) { return std::ranges::count(slots, slot) > 0; }
+bool has(const Slots& slots, const Slot* slot) { return std::ranges::contains(slots, slot); }
 
 void weigh(PlanStep& step) {
   step.is_empty = step.calls.back().output.size() == 0;

@@ -12,7 +12,7 @@ void reply_with_spec(Op& op, const TensorSpec& spec) {
 
 bool has_queued_append(const Op& upload) {
   return std::ranges::any_of(upload.chain->queue, [&](const Op& op) {
-    return op.type->run == run_append && std::ranges::count(op.inputs, upload.outputs[0]) > 0;
+    return op.type->run == run_append && std::ranges::contains(op.inputs, upload.outputs[0]);
   });
 }
 

@@ -119,9 +119,9 @@ class RunFinder {
         Holders& holders = holders_[producer];
         --holders.ops;
         holders.used = true;
-        holders.table &= std::ranges::count(op.release, input->id) == 0;
+        holders.table &= !std::ranges::contains(op.release, input->id);
         own.connected |= holders.connected;
-      } else if (std::ranges::count(outside_, &input->value.view) == 0) {
+      } else if (!std::ranges::contains(outside_, &input->value.view)) {
         outside_.push_back(&input->value.view);
       }
     }

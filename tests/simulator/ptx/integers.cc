@@ -10,7 +10,7 @@ __extension__ using Int128 = __int128;
 __extension__ using Uint128 = unsigned __int128;
 
 template <class T>
-constexpr int kBits = sizeof(T) * 8;
+constexpr int kUntyped = sizeof(T) * 8;
 
 // The whole product, extended as T's sign demands.
 template <class T>
@@ -39,8 +39,9 @@ Handler multiplication(Statement& s) {
     if (s.take("wide"))
       return lift([](T a, T b, uint64_t c) { return to_slot(a) * to_slot(b) + c; });
     if (!s.take("hi")) return nullptr;
-    return lift(
-        [](T a, T b, uint64_t c) { return static_cast<uint64_t>(product(a, b) >> kBits<T>) + c; });
+    return lift([](T a, T b, uint64_t c) {
+      return static_cast<uint64_t>(product(a, b) >> kUntyped<T>) + c;
+    });
   });
 }
 
@@ -51,7 +52,7 @@ const Instruction* add_with_carry(const Instruction* self, uint64_t* frame, Thre
   const Uint128 b = Uint128{from_slot<T>(frame[self->slots[2]])} + frame[self->slots[3]];
   const Uint128 result = Subtract ? a - b : a + b;
   frame[self->slots[0]] = static_cast<T>(result);
-  frame[self->slots[4]] = static_cast<uint64_t>(result >> kBits<T>) & 1;
+  frame[self->slots[4]] = static_cast<uint64_t>(result >> kUntyped<T>) & 1;
   return self + 1;
 }
 

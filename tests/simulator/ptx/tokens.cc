@@ -151,7 +151,7 @@ uint64_t read_literal(Tokens& tokens, Type type) {
     if (!negative && (!type.floating() || single == (type.bits == 32))) return bits;
     value =
         single ? std::bit_cast<float>(static_cast<uint32_t>(bits)) : std::bit_cast<double>(bits);
-  } else if (word.find('.') != std::string_view::npos) {
+  } else if (word.contains('.')) {
     value = std::stod(std::string(tokens.next()));
   } else {
     return negative ? -tokens.integer() : tokens.integer();

@@ -228,7 +228,7 @@ TEST_CASE("the manual and the reference file name every setting") {
     const std::string text(std::istreambuf_iterator<char>(file), {});
     for (const Setting& setting : daemon::settings()) {
       INFO(name << " lacks " << setting.key);
-      CHECK(text.find(setting.key.substr(setting.key.find('.') + 1)) != std::string::npos);
+      CHECK(text.contains(setting.key.substr(setting.key.find('.') + 1)));
     }
   }
 }

@@ -5,6 +5,7 @@
 #include <ctime>
 #include <list>
 
+#include "tests/support/process.h"
 #include "tests/support/scratch.h"
 #include "tests/unit/config/greeter_process.h"
 
@@ -34,14 +35,6 @@ Descriptor dial(const Address& address) {
 std::string greeting(const Address& address) {
   const Descriptor connection = dial(address);
   return connection ? read_until(connection, "\n") : "refused";
-}
-
-double processor_seconds(pid_t pid) {
-  clockid_t clock = 0;
-  timespec used = {};
-  REQUIRE(::clock_getcpuclockid(pid, &clock) == 0);
-  REQUIRE(::clock_gettime(clock, &used) == 0);
-  return static_cast<double>(used.tv_sec) + static_cast<double>(used.tv_nsec) / 1e9;
 }
 
 struct Place {
@@ -163,9 +156,9 @@ TEST_CASE_METHOD(Place, "without descriptors a worker sleeps and then accepts ag
 
   const Descriptor connection = dial(socket);
   CHECK_THAT(worker.log_until("open files"), Contains("have to wait"));
-  const double before = processor_seconds(worker.pid());
+  const double before = testing::processor_time(worker.pid()).count();
   CHECK_FALSE(becomes_readable(connection, 300));
-  CHECK(processor_seconds(worker.pid()) - before < 0.03);
+  CHECK(testing::processor_time(worker.pid()).count() - before < 0.03);
 
   REQUIRE(::prlimit(worker.pid(), RLIMIT_NOFILE, &usual, nullptr) == 0);
   CHECK(read_until(connection, "\n") == "non-blocking\n");

@@ -92,7 +92,7 @@ TEST_CASE("the PTX of every pointwise op and dtype assembles") {
   }
   for (const OpDef& op : all_ops()) {
     INFO(op.name);
-    if (op.kind == OpKind::kPointwise) CHECK(std::ranges::count(seen, &op) > 0);
+    if (op.kind == OpKind::kPointwise) CHECK(std::ranges::contains(seen, &op));
   }
 }
 

@@ -121,7 +121,7 @@ class ScatterJob final : public IndexingJob {
   }
 
   void emit(Launcher& launcher, const Workspace& workspace) override {
-    if (std::ranges::count(shape_, 0) > 0) return;
+    if (std::ranges::contains(shape_, 0)) return;
     kernels::Scatter scatter{elements_of(values_), adds_, nullptr,
                              layout_of(broadcast_view(values_, shape_)),
                              select(launcher, workspace)};
