@@ -82,7 +82,7 @@ COMMANDS = (
         "session list",
         "why",
         "job list",
-        "top --count 1",
+        "top --count 1 --interval 100ms",
         "trace --duration 10ms -o t.json",
     ),
     *("object list", "object list --sort size --limit 10", "object inspect x"),

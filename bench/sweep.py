@@ -99,8 +99,7 @@ def time_case(case: Case, libraries: dict[str, Names], cluster: oc.Cluster) -> S
             first = time.perf_counter() - start
         except (NameError, RuntimeError, NotImplementedError, ValueError, OverflowError):
             if library == "Python":
-                print("TEMP raised", case, sys.exc_info()[1], file=sys.stderr)
-                return {}
+                raise
             continue
         found.append(some_values(result))
         if library == "Python":
@@ -117,7 +116,7 @@ def time_case(case: Case, libraries: dict[str, Names], cluster: oc.Cluster) -> S
             for other, theirs in found[1:]
         )
         if not any(agree):
-            print(f"wrong result: {case}", file=sys.stderr)  # TEMP
+            sys.exit(f"wrong result: {case}")
     return samples
 
 

@@ -1,6 +1,7 @@
 // Files on the client's disk.
 #include <opchain/files.h>
 
+#include <deque>
 #include <future>
 
 #include "client/src/caller.h"
@@ -19,8 +20,10 @@ using detail::Access;
 using detail::TensorState;
 using Export = Result<std::shared_ptr<TensorState>>;
 
-// A save holds no more than this in the client, whatever the size of the file.
-constexpr std::size_t kSavePieceBytes = 16 * kMiB;
+// A save has four such pieces on their way, whatever the size of the file. Small tensors take up
+// less, though each at least a chunk.
+constexpr std::size_t kSavePieceBytes = 4 * kMiB;
+constexpr std::size_t kSaveWindowBytes = 4 * kSavePieceBytes;
 
 std::unique_ptr<TensorReader> open(const std::filesystem::path& path) {
   return Folder::anywhere()->open(path).value_or_throw();
@@ -29,31 +32,63 @@ std::unique_ptr<TensorReader> open(const std::filesystem::path& path) {
 Tensor upload(const TensorReader& reader, std::size_t tensor, const Index& index,
               const Device& device) {
   const TensorSpec spec = reader.spec(tensor, index).value_or_throw();
-  const auto data = std::make_unique_for_overwrite<std::byte[]>(spec.bytes());
+  const auto data = Access::link(device)->context()->host_memory->allocate(spec.bytes());
   reader.read(tensor, index, data.get(), false).throw_if_failed();
   return from_bytes({data.get(), spec.bytes()}, spec.dtype, spec.info().shape, device);
 }
 
-Status copy_to_file(const std::shared_ptr<TensorState>& source, TensorWriter& writer,
-                    detail::FutureState& progress) {
-  const std::size_t bytes = source->spec.bytes();
-  std::vector<std::byte> piece;
-  for (std::size_t offset = 0; offset < bytes; offset += piece.size()) {
-    piece.clear();
-    const auto fetched = std::make_shared<std::promise<Status>>();
-    source->link->download({
-        .source = source,
-        .offset = offset,
-        .end = std::min(bytes, offset + kSavePieceBytes),
-        .receive = [&](auto chunk) { piece.insert(piece.end(), chunk.begin(), chunk.end()); },
-        .done = [fetched](const Status& status) { fetched->set_value(status); },
-    });
-    OPCHAIN_RETURN_IF_FAILED(fetched->get_future().get());
-    OPCHAIN_RETURN_IF_FAILED(writer.append(piece));
-    progress.moved_bytes += piece.size();
+// Appends tensors to a file, and writes each piece while the next are being fetched.
+class PieceQueue {
+ public:
+  PieceQueue(TensorWriter& writer, detail::FutureState& progress)
+      : writer_(writer), progress_(progress) {}
+
+  Status add(const std::shared_ptr<TensorState>& source) {
+    for (std::size_t offset = 0; offset < source->spec.bytes(); offset += kSavePieceBytes) {
+      const std::size_t bytes = std::min(kSavePieceBytes, source->spec.bytes() - offset);
+      OPCHAIN_RETURN_IF_FAILED(write_until(kSaveWindowBytes - weight_of(bytes)));
+      const auto piece = std::make_shared<Piece>();
+      piece->bytes.reserve(bytes);
+      queue_.emplace_back(piece, piece->fetched.get_future());
+      weight_ += weight_of(bytes);
+      source->link->download({
+          .source = source,
+          .offset = offset,
+          .end = offset + bytes,
+          .receive = [piece](auto chunk) { piece->bytes.append_range(chunk); },
+          .done = [piece](const Status& status) { piece->fetched.set_value(status); },
+      });
+    }
+    return {};
   }
-  return {};
-}
+
+  Status write_until(std::size_t weight_left) {
+    for (; weight_ > weight_left; queue_.pop_front()) {
+      auto& [piece, fetched] = queue_.front();
+      OPCHAIN_RETURN_IF_FAILED(fetched.get());
+      OPCHAIN_RETURN_IF_FAILED(writer_.append(piece->bytes));
+      progress_.moved_bytes += piece->bytes.size();
+      weight_ -= weight_of(piece->bytes.size());
+    }
+    return {};
+  }
+
+ private:
+  struct Piece {
+    std::vector<std::byte> bytes;
+    std::promise<Status> fetched;
+  };
+
+  // One that takes a bulk connection counts in full, so that a save opens only a few.
+  static std::size_t weight_of(std::size_t bytes) {
+    return bytes < Limits::kMinBulkBytes ? Limits::kChunkBytes : kSavePieceBytes;
+  }
+
+  TensorWriter& writer_;
+  detail::FutureState& progress_;
+  std::deque<std::pair<std::shared_ptr<Piece>, std::future<Status>>> queue_;
+  std::size_t weight_ = 0;
+};
 
 // A save fails once, however many of its exports were skipped.
 Status one_of(Status first, Status second, detail::FailureLedger& ledger) {
@@ -85,9 +120,11 @@ struct Save {
     }
     const auto writer = Folder::anywhere()->create(path, infos);
     if (!writer.ok()) return writer.status();
+    PieceQueue pieces(**writer, progress);
     for (std::shared_ptr<TensorState>& source : sources) {
-      OPCHAIN_RETURN_IF_FAILED(copy_to_file(std::exchange(source, nullptr), **writer, progress));
+      OPCHAIN_RETURN_IF_FAILED(pieces.add(std::exchange(source, nullptr)));
     }
+    OPCHAIN_RETURN_IF_FAILED(pieces.write_until(0));
     return (*writer)->commit();
   }
 

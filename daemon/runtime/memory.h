@@ -95,6 +95,10 @@ class Storage : public Counted<Storage> {
   // They go when the heap and that process's mapping both have.
   void give_away() { reusable_ = false; }
 
+  // The references of clients' downloads. Each has an export that holds this too while the bytes
+  // matter, and may itself last a moment longer, which mustn't cost the next op a copy.
+  std::uint32_t downloads = 0;
+
  private:
   Ref<Account> account_;
   std::byte* data_;

@@ -71,8 +71,13 @@ class BulkConnection {
     if (!outcome.status.ok()) co_return refuse(outcome.status);
     const Endpoint::Transfer transfer(**endpoint, cancel);
     const std::uint64_t since = (*endpoint)->session()->begin_hold();
+    const Object* const object = (*endpoint)->session()->objects().find(id());
+    const bool downloads = gets && !request_.has_ticket() && object != nullptr &&
+                           object->exported && outcome.value.storage != nullptr;
+    if (downloads) ++outcome.value.storage->downloads;
     Async<bool> move = gets ? get(**endpoint, outcome.value) : put(**endpoint, outcome.value);
     const bool open = co_await move;
+    if (downloads) --outcome.value.storage->downloads;
     if (Session* const session = (*endpoint)->session()) session->end_hold(since);
     co_return open;
   }

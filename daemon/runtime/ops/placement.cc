@@ -95,8 +95,8 @@ bool lies_over(const TensorView& output, const TensorView& input) {
 
 bool is_free_for(const Op& op, const Storage& storage, std::size_t bytes) {
   // Storage from a lookup is another session's, even when its other holders have gone.
-  return storage.use_count() == 1 && &storage.account() == &op.session.account(op.device) &&
-         storage.bytes() == bytes;
+  return storage.use_count() == 1 + storage.downloads &&
+         &storage.account() == &op.session.account(op.device) && storage.bytes() == bytes;
 }
 
 bool can_overwrite(const Op& op, const Object& input, std::size_t references,
