@@ -68,7 +68,9 @@ def scale() -> Iterator[Row]:
         least = figures[f"{kind} {counts[0]}"]
         for count in counts[1:]:
             ours = figures[f"{kind} {count}"]
-            yield Row(f"scale: {name.format(count)}", "µs", ours, f"{counts[0]:,}", least, 1 / 2)
+            # The others show what gives way beyond the target's range, or on too few cores.
+            target = None if count == 128 or kind == "waiting" else 1 / 2
+            yield Row(f"scale: {name.format(count)}", "µs", ours, f"{counts[0]:,}", least, target)
 
     yield from flat("objects", "an op among {:,} objects", (10**4, 10**5, 10**6))
     for count in (10**5, 10**6):

@@ -49,7 +49,8 @@ add_library(
   src/ops/statistics.cc
   src/outstanding.cc
   src/scope.cc
-  src/tensor.cc)
+  src/tensor.cc
+  src/upload.cc)
 target_include_directories(opchain_client_objects PUBLIC include)
 target_link_libraries(opchain_client_objects PUBLIC opchain_files opchain_ops opchain_proto
                                                     ${CMAKE_DL_LIBS})

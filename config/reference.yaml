@@ -29,7 +29,7 @@ trusted_network: false
 # advertise: node1.example:7470
 
 # The best way for large tensors: shm, tcp or grpc. All but grpc listen on each listener's next port,
-# or on PATH.bulk, too.
+# or on PATH.bulk, too. With shm, clients on this host also send their ops through shared memory.
 channel: shm
 
 # This worker in errors and logs. By default, `advertise` or else the first listener.

@@ -1,4 +1,4 @@
-// Every bound on a queue, table, cache or input. docs/limits.md says what happens at each.
+// The bounds on queues, tables, caches and input. docs/limits.md says what happens at each.
 #pragma once
 
 #include <chrono>

@@ -14,9 +14,10 @@ using Duration = std::chrono::steady_clock::duration;
 class Loop {
  public:
   using TimerId = std::pair<Time, std::uint64_t>;
+  using Task = std::move_only_function<void()>;
 
   // From any thread. Tasks run in order, and never within this call.
-  virtual void post(std::function<void()> task) = 0;
+  virtual void post(Task task) = 0;
 
   virtual Time now() const = 0;
 

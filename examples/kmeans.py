@@ -18,10 +18,10 @@ class Table:
 
     def __init__(self, cluster: oc.Cluster, path: str) -> None:
         self.group, self.path = oc.Group(cluster.devices), path
-        shape = cluster.devices[0].load_header(path)[""].shape
-        if len(shape) != 2 or 0 in shape:
-            raise ValueError(f"{path} has the shape {shape}, and a table is needed")
-        self.rows, self.columns = shape
+        shapes = [each.shape for each in cluster.devices[0].load_header(path).values()]
+        if not path.endswith(".npy") or len(shapes[0]) != 2 or 0 in shapes[0]:
+            raise ValueError(f"{path} holds {shapes}, and a table is needed, in an .npy file")
+        self.rows, self.columns = shapes[0]
 
     def total(self, label: str, f: Callable[..., Sequence[oc.Tensor]], given: Any) -> list[Any]:
         """Sums `f(piece, given)` over the file. The workers take its pieces in turn."""
@@ -34,7 +34,7 @@ class Table:
         devices, copies = self.group.devices, self.group.replicate(given)
         nothing = oc.zeros((0, self.columns), device=devices[0])
         totals = self.group.replicate(list(f(nothing, copies[0])))
-        height = max(PIECE_ELEMENTS // self.columns, 1)
+        height = max(PIECE_ELEMENTS // max(self.columns, len(given)), 1)
         for n, first in enumerate(tqdm(range(0, self.rows, height), label, unit="piece")):
             rank = n % len(devices)
             piece = devices[rank].load(self.path, index=slice(first, first + height))
@@ -69,6 +69,8 @@ def main() -> None:
         cluster = oc.connect(given.workers.split(","))
     with cluster:
         table = Table(cluster, given.file)
+        if not 1 <= given.clusters <= table.rows:
+            raise ValueError(f"--clusters must be 1 to {table.rows}")
         centres = np.array(cluster.devices[0].load(given.file, index=slice(given.clusters)), float)
         sums, squares = table.total("statistics", moments, centres[0])
         mean = centres[0] + sums / table.rows

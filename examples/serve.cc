@@ -6,12 +6,15 @@
 //   GET /tally       How many images each class has had.
 #include <opchain/opchain.h>
 
+#include <boost/asio/as_tuple.hpp>
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/detached.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/signal_set.hpp>
+#include <boost/asio/steady_timer.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http.hpp>
+#include <charconv>
 #include <cstdio>
 
 namespace asio = boost::asio;
@@ -28,6 +31,8 @@ constexpr std::int64_t kPixels = 784, kClasses = 10;
 // An upload of less than 8 MiB never waits.
 constexpr std::size_t kMaxBodyBytes = 10'000 * kPixels;
 
+constexpr auto kNoThrow = asio::as_tuple(use_awaitable);
+
 using Request = http::request<http::vector_body<std::uint8_t>>;
 using Response = http::response<http::string_body>;
 using Numbers = std::vector<std::int64_t>;
@@ -43,6 +48,7 @@ class Model {
       layers_.emplace_back(load(2 * n), load((2 * n) + 1));
     }
     tally_ = oc::zeros({kClasses}, oc::DType::kInt64, layers_.back().first.device());
+    one_ = oc::full({}, 1, tally_.device());
   }
 
   Tensor classify(const std::vector<std::uint8_t>& images) const {
@@ -56,13 +62,14 @@ class Model {
 
   // Outside any request's scope, and for results that have come, so that no failure can reach it.
   void count(const Tensor& classes) {
-    tally_ += oc::sum(oc::expand_dims(classes, 1) == oc::arange(kClasses, tally_.device()), 0);
+    // In place, so it can't run out of memory either.
+    tally_ = oc::scatter_add(std::move(tally_), {classes}, one_);
   }
   const Tensor& tally() const { return tally_; }
 
  private:
   std::vector<std::pair<Tensor, Tensor>> layers_;
-  Tensor tally_;
+  Tensor tally_, one_;
 };
 
 // Resumes on Asio's thread.
@@ -113,30 +120,41 @@ awaitable<Response> answer(Model& model, const Request& request, tcp::socket& so
   co_return Response(http::status::bad_request, 11, "Timeout-Ms must be a whole number\n");
 }
 
-// Until the connection ends, which throws.
 awaitable<void> converse(Model& model, tcp::socket socket) {
   for (boost::beast::flat_buffer buffer;;) {
     http::request_parser<Request::body_type> parser;
     parser.body_limit(kMaxBodyBytes);
-    co_await http::async_read(socket, buffer, parser, use_awaitable);
-    Response response = co_await answer(model, parser.get(), socket);
+    const auto [error, bytes] = co_await http::async_read(socket, buffer, parser, kNoThrow);
+    if (error && error != http::error::body_limit) co_return;
+    Response response(http::status::payload_too_large, 11, "that is over 10,000 images\n");
+    if (!error) response = co_await answer(model, parser.get(), socket);
     socket.cancel();
+    response.keep_alive(!error && parser.get().keep_alive());
     response.prepare_payload();
     co_await http::async_write(socket, response, use_awaitable);
+    if (!response.keep_alive()) co_return;
   }
 }
 
 awaitable<void> accept(Model& model, tcp::acceptor& acceptor) {
   while (true) {
-    tcp::socket socket = co_await acceptor.async_accept(use_awaitable);
-    asio::co_spawn(acceptor.get_executor(), converse(model, std::move(socket)), asio::detached);
+    auto [error, socket] = co_await acceptor.async_accept(kNoThrow);
+    if (error) {
+      // Such as for want of a descriptor.
+      asio::steady_timer pause(acceptor.get_executor(), std::chrono::milliseconds(50));
+      co_await pause.async_wait(use_awaitable);
+    } else {
+      asio::co_spawn(acceptor.get_executor(), converse(model, std::move(socket)), asio::detached);
+    }
   }
 }
 
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc < 3) {
+  const std::string_view text = argc < 3 ? "" : argv[2];
+  std::uint16_t port = 0;
+  if (std::from_chars(text.begin(), text.end(), port) != std::from_chars_result{text.end(), {}}) {
     std::fputs("usage: serve CHECKPOINT.safetensors PORT [WORKER...]\n", stderr);
     return 2;
   }
@@ -145,7 +163,6 @@ int main(int argc, char** argv) try {
   Model model(argv[1], cluster.devices());
   cluster.sync();
 
-  const auto port = static_cast<std::uint16_t>(std::stoi(argv[2]));
   tcp::acceptor acceptor(loop, {asio::ip::address_v4::loopback(), port});
   asio::co_spawn(loop, accept(model, acceptor),
                  [](const std::exception_ptr& failure) { std::rethrow_exception(failure); });

@@ -36,7 +36,7 @@ EventLoop::~EventLoop() {
   }
 }
 
-void EventLoop::post(std::function<void()> task) {
+void EventLoop::post(Task task) {
   if (std::this_thread::get_id() == thread_.get_id()) {
     tasks_.push_back(std::move(task));
     return;
@@ -96,7 +96,7 @@ void EventLoop::run_tasks() {
   const Time end = now() + kTaskSlice;
   do {
     running_.swap(tasks_);
-    for (const std::function<void()>& task : running_) task();
+    for (Task& task : running_) task();
     running_.clear();
   } while (!tasks_.empty() && now() < end);
 }

@@ -34,7 +34,7 @@ class EventLoop final : public Loop, private Tag {
 
   grpc::CompletionQueue* queue() const { return queue_.get(); }
 
-  void post(std::function<void()> task) override;
+  void post(Task task) override;
   Time now() const override { return std::chrono::steady_clock::now(); }
   TimerId call_at(Time time, std::function<void()> task) override;
   void cancel(TimerId timer) override { timers_.erase(timer); }
@@ -56,8 +56,8 @@ class EventLoop final : public Loop, private Tag {
 
   std::unique_ptr<grpc::CompletionQueue> queue_;
 
-  std::vector<std::function<void()>> tasks_;
-  std::vector<std::function<void()>> running_;
+  std::vector<Task> tasks_;
+  std::vector<Task> running_;
   std::map<TimerId, std::function<void()>> timers_;
   std::uint64_t timers_set_ = 0;
   std::list<std::function<bool()>> pollers_;
@@ -66,7 +66,7 @@ class EventLoop final : public Loop, private Tag {
 
   // Tasks from other threads. The alarm is set exactly while there are some.
   std::mutex inbox_mutex_;
-  std::vector<std::function<void()>> inbox_;
+  std::vector<Task> inbox_;
   grpc::Alarm alarm_;
 
   std::thread thread_;

@@ -72,7 +72,6 @@ struct GoTo : std::suspend_always {
 // Something that one coroutine waits for, all on one thread.
 class Latch {
  public:
-  bool is_open() const { return open_; }
   // The coroutine runs within this call.
   void open() {
     open_ = true;

@@ -10,8 +10,6 @@
 namespace opchain::detail {
 namespace {
 
-const Attributes kNoAttributes;
-
 template <class T>
 using Few = absl::InlinedVector<T, 4>;
 

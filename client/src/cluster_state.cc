@@ -120,7 +120,7 @@ bool ClusterState::has_live_member_at(const Address& address) const {
 }
 
 std::shared_ptr<Link> ClusterState::open(const Route& route, bool shares_host,
-                                         const std::stop_token& stop) {
+                                         const std::stop_token& stop, bool retries) {
   v1::OpenSessionRequest request = session_request(options_, job_id_);
   request.set_share_memory(shares_host);
   const auto deadline = std::chrono::system_clock::now() + options_.connect_timeout;
@@ -149,7 +149,8 @@ std::shared_ptr<Link> ClusterState::open(const Route& route, bool shares_host,
       }
     }
     // The last attempt has time to fail for its real reason.
-    if (!unavailable || std::chrono::system_clock::now() + 2 * kConnectRetry >= deadline) {
+    if (!retries || !unavailable ||
+        std::chrono::system_clock::now() + 2 * kConnectRetry >= deadline) {
       const Status why = wire::call_status(ending, call, to_string(route.address));
       throw with_advice(why, route.token.empty(),
                         "`token_file` or `credentials` with a token, or set OPCHAIN_TOKEN_FILE");
@@ -228,7 +229,7 @@ void ClusterState::admit(const std::vector<std::shared_ptr<Link>>& added) {
 }
 
 void ClusterState::keep_rejoining(const std::stop_token& stop) {
-  // A session that an operator has closed, or whose token was withdrawn, stays closed.
+  // A session that its worker has closed stays closed, since an operator may have asked for that.
   const auto stays = [](const std::shared_ptr<Link>& link) {
     const Status ended = link->ended();
     return ended.ok() ||
@@ -251,7 +252,7 @@ void ClusterState::try_to_rejoin(const std::shared_ptr<Link>& lost,
   std::vector<Route> routes;
   for (const auto& link : links()) routes.push_back(link->route());
   const std::shared_ptr<Link> link =
-      open(lost->route(), shares_host(lost->route().address, routes), stop);
+      open(lost->route(), shares_host(lost->route().address, routes), stop, false);
   // Whoever has the lock may be waiting for this thread to end.
   const std::unique_lock membership(membership_mutex_, std::try_to_lock);
   if (membership && std::ranges::contains(links(), lost)) return admit({link});
@@ -269,16 +270,22 @@ void ClusterState::remove(const std::string& address) {
   const bool all = names_all_workers(address);
   const Address given =
       (all ? parse_all_workers(address) : parse_address(address)).value_or_throw();
-  std::vector<std::shared_ptr<Link>> leaving = links();
-  std::erase_if(leaving, [&](const auto& link) {
-    const Address& own = link->route().address;
-    return all ? own.name != given.name || own.port != given.port : !link->is_at(given);
-  });
+  const auto named = [&] {
+    std::vector<std::shared_ptr<Link>> found = links();
+    std::erase_if(found, [&](const auto& link) {
+      const Address& own = link->route().address;
+      return all ? own.name != given.name || own.port != given.port : !link->is_at(given);
+    });
+    return found;
+  };
+  std::vector<std::shared_ptr<Link>> leaving = named();
   if (leaving.empty()) {
     throw invalid("worker {} is not in the cluster", all ? address : to_string(given)).error();
   }
   drain(leaving);
   const std::lock_guard membership(membership_mutex_);
+  // One may have been rejoined meanwhile.
+  leaving = named();
   for_each_at_once(leaving, &Link::close);
   const std::lock_guard lock(mutex_);
   for (const auto& link : leaving) std::erase(links_, link);

@@ -37,7 +37,8 @@ class ClusterState {
   Status close(bool finish_work);
 
  private:
-  std::shared_ptr<Link> open(const Route& route, bool shares_host, const std::stop_token& stop);
+  std::shared_ptr<Link> open(const Route& route, bool shares_host, const std::stop_token& stop,
+                             bool retries = true);
   // Makes them members, or closes them all and throws. It needs `membership_mutex_`.
   void admit(const std::vector<std::shared_ptr<Link>>& added);
   void keep_rejoining(const std::stop_token& stop);

@@ -3,6 +3,7 @@
 #include <sys/prctl.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "client/src/link.h"
 
@@ -44,7 +45,7 @@ void Flusher::run() {
     changed_.wait(lock, [&] { return stopping_ || !arrivals_.empty() || !watched.empty(); });
     if (stopping_) return;
     if (!arrivals_.empty()) pause = kPause;
-    std::ranges::move(arrivals_, std::back_inserter(watched));
+    watched.append_range(std::views::as_rvalue(arrivals_));
     arrivals_.clear();
     lock.unlock();
 

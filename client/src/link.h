@@ -141,8 +141,7 @@ class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
   Status begin_transfer(bool in_bulk);
   void end_transfer();
   wire::Detached run_download(Download download, Outstanding::Claim claim, bool in_bulk);
-  wire::Detached run_put(std::shared_ptr<Put> put,
-                         std::shared_ptr<std::promise<Put::Ending>> ending);
+  wire::Detached run_put(std::shared_ptr<Put> put, std::promise<Put::Ending> ending);
   void sever_bulk();
 
   // These run on the loop.

@@ -33,9 +33,9 @@ void Link::sever_bulk() {
 
 Put::Ending Link::put(const std::shared_ptr<Put>& put) {
   if (!bulk_.exists() || !begin_transfer(true).ok()) return Put::Ending::kDeclined;
-  const auto promise = std::make_shared<std::promise<Put::Ending>>();
-  std::future<Put::Ending> ending = promise->get_future();
-  run_put(put, promise);
+  std::promise<Put::Ending> promise;
+  std::future<Put::Ending> ending = promise.get_future();
+  run_put(put, std::move(promise));
   const ChainOwner& owner = ChainOwner::current();
   const auto attempt = [&](Duration slice) {
     constexpr Duration kScopeCheck = std::chrono::milliseconds(50);
@@ -51,9 +51,9 @@ Put::Ending Link::put(const std::shared_ptr<Put>& put) {
       ending.wait();
       throw;
     }
-    const auto cancel = std::make_shared<std::packaged_task<void()>>([put] { put->cancel(); });
-    const std::future<void> cancelled = cancel->get_future();
-    reactor_.post([cancel] { (*cancel)(); });
+    std::packaged_task<void()> cancel([put] { put->cancel(); });
+    const std::future<void> cancelled = cancel.get_future();
+    reactor_.post(std::move(cancel));
     cancelled.wait();
     end_transfer();
     throw;
@@ -61,13 +61,12 @@ Put::Ending Link::put(const std::shared_ptr<Put>& put) {
   return ending.get();
 }
 
-wire::Detached Link::run_put(std::shared_ptr<Put> put,
-                             std::shared_ptr<std::promise<Put::Ending>> ending) {
+wire::Detached Link::run_put(std::shared_ptr<Put> put, std::promise<Put::Ending> ending) {
   const std::shared_ptr<Link> alive = shared_from_this();
   co_await wire::GoTo(reactor_);
   const Put::Ending result = co_await bulk_.put(*put);
   put->call = nullptr;
-  ending->set_value(result);
+  ending.set_value(result);
   end_transfer();
 }
 

@@ -87,4 +87,6 @@ struct Attributes {
   std::shared_ptr<const GroupPlan> plan = {};
 };
 
+inline const Attributes kNoAttributes;
+
 }  // namespace opchain

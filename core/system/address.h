@@ -7,6 +7,8 @@
 
 #include "core/status.h"
 
+struct sockaddr;
+
 namespace opchain {
 
 struct Address {
@@ -35,6 +37,9 @@ struct Address {
 Result<Address> parse_address(std::string_view text);
 // The form that parse_address() reads.
 std::string to_string(const Address& address);
+
+// The IP address as text, or nothing for another family.
+std::string numeric_host(const sockaddr* address, std::size_t size);
 
 // What this machine calls itself. It is for labels, and is never looked up.
 std::string host_name();

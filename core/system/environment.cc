@@ -39,11 +39,9 @@ Result<std::vector<Address>> look_up_all(const Address& all) {
   std::map<std::string_view, Address> v4;
   std::map<std::string_view, Address> v6;
   for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
-    std::array<char, NI_MAXHOST> host{};
-    ::getnameinfo(entry->ai_addr, entry->ai_addrlen, host.data(), host.size(), nullptr, 0,
-                  NI_NUMERICHOST);
     const std::string_view bytes(reinterpret_cast<const char*>(entry->ai_addr), entry->ai_addrlen);
-    (entry->ai_family == AF_INET ? v4 : v6)[bytes] = {"", host.data(), all.port, all.name};
+    (entry->ai_family == AF_INET ? v4 : v6)[bytes] = {
+        "", numeric_host(entry->ai_addr, entry->ai_addrlen), all.port, all.name};
   }
   std::vector<Address> workers;
   for (const auto& [bytes, address] : v4.empty() ? v6 : v4) workers.push_back(address);

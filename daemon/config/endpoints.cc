@@ -20,9 +20,7 @@ bool is_loopback(const sockaddr& address) {
 }
 
 SocketAddress to_endpoint(const addrinfo& info) {
-  std::array<char, NI_MAXHOST> ip = {};
-  ::getnameinfo(info.ai_addr, info.ai_addrlen, ip.data(), ip.size(), nullptr, 0, NI_NUMERICHOST);
-  SocketAddress endpoint{{}, info.ai_addrlen, ip.data()};
+  SocketAddress endpoint{{}, info.ai_addrlen, numeric_host(info.ai_addr, info.ai_addrlen)};
   std::memcpy(&endpoint.storage, info.ai_addr, info.ai_addrlen);
   return endpoint;
 }

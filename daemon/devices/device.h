@@ -72,7 +72,7 @@ struct Read {
   const std::atomic<bool>& abandoned;
 };
 
-// The other way. The bytes have been taken when enqueue() returns.
+// The other way. The bytes have been taken when write() returns.
 struct Write {
   std::span<const std::byte> host;
   std::byte* destination;

@@ -18,7 +18,6 @@ add_library(
   ops/collective.cc
   ops/composite.cc
   ops/compute.cc
-  ops/exchange.cc
   ops/file_pieces.cc
   ops/fusion.cc
   ops/groups.cc
@@ -27,6 +26,8 @@ add_library(
   ops/placement.cc
   ops/session_ops.cc
   ops/storage.cc
+  ops/transfers.cc
+  ops/upload.cc
   ops/sync.cc
   scheduling.cc
   session.cc

@@ -29,8 +29,7 @@ std::string_view Op::name() const {
 }
 
 const Attributes& Op::attributes() const {
-  static const Attributes kNone;
-  return extras != nullptr ? extras->attributes : kNone;
+  return extras != nullptr ? extras->attributes : kNoAttributes;
 }
 
 OpExtras& Op::ensure_extras() {

@@ -1,4 +1,4 @@
-// How the runtime gets a tensor from another worker. Everything here runs on the loop's thread.
+// How the runtime gets a tensor from another worker. All but copy() runs on the loop's thread.
 #pragma once
 
 #include <functional>

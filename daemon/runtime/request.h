@@ -79,7 +79,7 @@ struct OpRequest {
   std::size_t credit_bytes = 0;
   // Whether the listener hears of this op's credits and failure.
   bool reported = false;
-  // False for the op behind a Fetch call, which no client has spent credits on.
+  // False for the op behind a Fetch call or a bulk request, which no client has spent credits on.
   bool credited = true;
   std::unique_ptr<OpExtras> extras = nullptr;
 };

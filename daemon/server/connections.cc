@@ -55,15 +55,13 @@ std::string without_zone(std::string address) {
 std::string remote_address(int socket) {
   sockaddr_storage address = {};
   socklen_t size = sizeof address;
-  std::array<char, NI_MAXHOST> host = {};
   auto* const generic = reinterpret_cast<sockaddr*>(&address);
-  if (::getpeername(socket, generic, &size) != 0 || address.ss_family == AF_UNIX ||
-      ::getnameinfo(generic, size, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST) != 0) {
-    return "";
-  }
+  const std::string host =
+      ::getpeername(socket, generic, &size) == 0 ? numeric_host(generic, size) : "";
+  if (host.empty()) return "";
   // The port is in the same place in both families.
   const std::uint16_t port = ntohs(reinterpret_cast<const sockaddr_in&>(address).sin_port);
-  return without_zone(to_string(Address{.host = host.data(), .port = port}));
+  return without_zone(to_string(Address{.host = host, .port = port}));
 }
 
 std::string remote_address(std::string_view grpc_peer) {

@@ -30,9 +30,9 @@ constexpr auto kTeardown = 5s;
 
 template <class Task>
 std::invoke_result_t<Task> run_on(Loop& loop, Task task) {
-  auto packaged = std::make_shared<std::packaged_task<std::invoke_result_t<Task>()>>(task);
-  auto result = packaged->get_future();
-  loop.post([packaged] { (*packaged)(); });
+  std::packaged_task<std::invoke_result_t<Task>()> packaged(task);
+  auto result = packaged.get_future();
+  loop.post(std::move(packaged));
   return result.get();
 }
 
@@ -178,8 +178,9 @@ class GrpcServer final : public Server {
   }
 
   void hand_to_loop(Descriptor connection, std::function<void(Descriptor)> take) {
-    loop_->post([take = std::move(take), socket = std::make_shared<Descriptor>(
-                                             std::move(connection))] { take(std::move(*socket)); });
+    loop_->post([take = std::move(take), socket = std::move(connection)]() mutable {
+      take(std::move(socket));
+    });
   }
 
   void stop_serving() {

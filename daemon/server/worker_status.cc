@@ -88,7 +88,7 @@ v1::SessionInfo session_info(const Frontend& frontend, const Session& session) {
   info.set_connected(endpoint.connected());
   info.set_shared_memory(endpoint.shares_memory());
   info.set_age_ms(milliseconds_between(session.opened(), now));
-  info.set_lease_ms(milliseconds_between(now, now + session.options().lease));
+  info.set_lease_ms(session.options().lease / std::chrono::milliseconds(1));
   info.set_lease_left_ms(milliseconds_between(now, session.lease_end()));
   info.set_objects(session.objects().size());
   info.set_chains(session.chains().size());

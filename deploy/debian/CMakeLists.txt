@@ -15,7 +15,9 @@ foreach(library libstdc++.so.6 libgcc_s.so.1)
   install(FILES ${file} DESTINATION lib/opchain RENAME ${library} ${only_here})
 endforeach()
 set_target_properties(opchaind opchainctl PROPERTIES INSTALL_RPATH $ORIGIN/../lib/opchain)
-set_target_properties(nearest train PROPERTIES INSTALL_RPATH $ORIGIN/..)
+set_target_properties(nearest train PROPERTIES INSTALL_RPATH "$ORIGIN/..;$ORIGIN/../lib")
+# CMake would leave room for that path with empty entries, which mean the current folder.
+set_target_properties(opchaind opchainctl nearest train PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
 
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ DESTINATION ${manual} ${only_here})
 install(FILES ${PROJECT_SOURCE_DIR}/CHANGELOG.md DESTINATION ${manual} ${only_here})

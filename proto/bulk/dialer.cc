@@ -1,6 +1,6 @@
 #include "proto/bulk/dialer.h"
 
-#include <netdb.h>
+#include <sys/socket.h>
 
 #include "core/limits.h"
 #include "proto/bulk/tls_pipe.h"
@@ -18,12 +18,9 @@ bool ends_share_address(const Descriptor& socket) {
   const auto host = [&](auto get) {
     sockaddr_storage address = {};
     socklen_t size = sizeof address;
-    std::array<char, NI_MAXHOST> text = {};
     auto* const generic = reinterpret_cast<sockaddr*>(&address);
-    if (get(socket.get(), generic, &size) == 0) {
-      ::getnameinfo(generic, size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
-    }
-    return Address{.host = text.data()};
+    return Address{.host =
+                       get(socket.get(), generic, &size) == 0 ? numeric_host(generic, size) : ""};
   };
   const Address peer = host(::getpeername);
   return peer.is_loopback() || (!peer.host.empty() && peer == host(::getsockname));

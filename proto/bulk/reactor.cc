@@ -15,6 +15,8 @@
 #include <set>
 #include <thread>
 
+#include "proto/bulk/pipe.h"
+
 namespace opchain::wire {
 namespace {
 
@@ -56,15 +58,13 @@ struct Race : std::enable_shared_from_this<Race<Socket, Value>> {
   std::function<void(Value)> done;
 };
 
-Status unreachable(std::string_view cause) { return failure(ErrorCode::kWorkerLost, "{}", cause); }
-
 template <class Socket>
 struct Attempt : Race<Socket, Result<Descriptor>> {
   using Race<Socket, Result<Descriptor>>::Race;
 
   void conclude(error_code error) {
     if (!error) this->socket.native_non_blocking(true, error);
-    if (error) return this->end(unreachable(error.message()));
+    if (error) return this->end(broken(error.message()));
     Descriptor socket(this->socket.release());
     ::fcntl(socket.get(), F_SETFD, FD_CLOEXEC);
     this->end(std::move(socket));
@@ -75,7 +75,7 @@ class AsioReactor final : public Reactor {
  public:
   ~AsioReactor() override { io_.stop(); }
 
-  void post(std::function<void()> task) override {
+  void post(Task task) override {
     std::call_once(started_, [this] { thread_ = std::jthread([this] { io_.run(); }); });
     asio::post(io_, std::move(task));
   }
@@ -97,17 +97,17 @@ class AsioReactor final : public Reactor {
   // another is polling.
   void when_ready(int socket, short events, Duration patience,
                   std::function<void(bool)> done) override {
-    auto copy = std::make_shared<Descriptor>(::fcntl(socket, F_DUPFD_CLOEXEC, 0));
-    post([this, copy, events, patience, done = std::move(done)] {
+    Descriptor copy(::fcntl(socket, F_DUPFD_CLOEXEC, 0));
+    post([this, copy = std::move(copy), events, patience, done = std::move(done)]() mutable {
       using Base = asio::posix::descriptor_base;
       const auto race =
           std::make_shared<Race<asio::posix::stream_descriptor, bool>>(io_, patience_, done);
       error_code error;
-      error = race->socket.assign(copy->get(), error);
+      error = race->socket.assign(copy.get(), error);
       // Without a descriptor to spare, the caller gets to look again now and then.
       if (error)
         return race->end_after(std::chrono::milliseconds(10), [this] { return !patience_.lost; });
-      copy->release();
+      copy.release();
       const auto wake = [race](const error_code&) { race->end(true); };
       if ((events & POLLIN) != 0) race->socket.async_wait(Base::wait_read, wake);
       if ((events & POLLOUT) != 0) race->socket.async_wait(Base::wait_write, wake);
@@ -136,13 +136,12 @@ class AsioReactor final : public Reactor {
   template <class Socket>
   std::shared_ptr<Attempt<Socket>> begin_attempt(Duration patience, const Connected& done) {
     auto attempt = std::make_shared<Attempt<Socket>>(io_, patience_, done);
-    attempt->end_after(patience, [] { return unreachable("it did not answer"); });
+    attempt->end_after(patience, [] { return broken("it did not answer"); });
     return attempt;
   }
 
   void connect_unix(const std::string& path, Duration patience, const Connected& done) {
-    if (path.size() >= sizeof sockaddr_un{}.sun_path)
-      return done(unreachable("its path is too long"));
+    if (path.size() >= sizeof sockaddr_un{}.sun_path) return done(broken("its path is too long"));
     const auto attempt = begin_attempt<asio::local::stream_protocol::socket>(patience, done);
     attempt->socket.async_connect(path,
                                   [attempt](const error_code& error) { attempt->conclude(error); });
@@ -153,7 +152,7 @@ class AsioReactor final : public Reactor {
     const auto attempt = begin_attempt<tcp::socket>(patience, done);
     const auto resolved = [attempt](const error_code& error,
                                     const tcp::resolver::results_type& found) {
-      if (error || !attempt->done) return attempt->end(unreachable(error.message()));
+      if (error || !attempt->done) return attempt->end(broken(error.message()));
       asio::async_connect(attempt->socket, found,
                           [attempt](error_code error, const tcp::endpoint&) {
                             if (!error)

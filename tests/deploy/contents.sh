@@ -20,8 +20,8 @@ grep -E '^Depends: .*libgrpc\+\+.*' DEBIAN/control
 diff <(find etc -type f -printf '/%p\n') DEBIAN/conffiles
 test -z "$(find etc lib usr ! -type l \( ! -perm -o=r -o -perm /go=w \))"
 # Its programs look for libraries only in the package and the system, and have its C++ runtime.
-test -z "$(readelf --dynamic usr/bin/* usr/lib/opchain/examples/* | grep -E 'R(UN)?PATH' |
-  grep -vE '\[[$]ORIGIN[^:]*\]' || true)"
+test -z "$(readelf --dynamic usr/bin/* usr/lib/opchain/examples/* "$2"/bin/opchain{d,ctl} |
+  grep -E 'R(UN)?PATH' | grep -vE '\[[$]ORIGIN[^:]*(:[$]ORIGIN[^:]*)?\]' || true)"
 for program in usr/bin/* usr/lib/opchain/examples/*; do
   ldd "$program" | grep -F "libstdc++.so.6 => $PWD/"
 done

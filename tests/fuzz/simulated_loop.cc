@@ -22,9 +22,9 @@ bool SimulatedLoop::step() {
   }
 
   std::unique_lock lock(mutex_);
-  const std::vector<std::function<void()>> tasks = std::exchange(tasks_, {});
+  std::vector<Task> tasks = std::exchange(tasks_, {});
   lock.unlock();
-  for (const std::function<void()>& task : tasks) task();
+  for (Task& task : tasks) task();
   return fired || !tasks.empty();
 }
 
@@ -51,7 +51,7 @@ bool SimulatedLoop::skip_to_timer(Time limit) {
   return true;
 }
 
-void SimulatedLoop::post(std::function<void()> task) {
+void SimulatedLoop::post(Task task) {
   const std::lock_guard lock(mutex_);
   tasks_.push_back(std::move(task));
   posted_.notify_one();

@@ -25,7 +25,7 @@ class SimulatedLoop final : public wire::Reactor {
   // Moves the clock on to the next timer, if that is before `limit`.
   bool skip_to_timer(Time limit);
 
-  void post(std::function<void()> task) override;
+  void post(Task task) override;
   // Each reading takes longer than any turn or spin, so ops interleave as finely as they can.
   Time now() const override { return Time(Duration(clock_ += kReading.count())); }
   TimerId call_at(Time time, std::function<void()> task) override;
@@ -60,7 +60,7 @@ class SimulatedLoop final : public wire::Reactor {
 
   std::mutex mutex_;
   std::condition_variable posted_;
-  std::vector<std::function<void()>> tasks_;
+  std::vector<Task> tasks_;
 };
 
 }  // namespace opchain::fuzz

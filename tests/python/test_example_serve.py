@@ -103,3 +103,6 @@ def test_a_wrong_request_is_told_why(server):
     assert status == 400 and "785" in text
     assert server.ask("/classify", bytes(784), "soon")[0] == 400
     assert server.ask("/other")[0] == 404
+    with contextlib.closing(HTTPConnection(server.address, timeout=PATIENCE)) as connection:
+        connection.request("POST", "/classify", headers={"Content-Length": len(LARGEST) + 784})
+        assert connection.getresponse().status == 413

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "client/src/ops/compose.h"
+#include "core/limits.h"
 
 namespace opchain {
 
@@ -42,7 +43,7 @@ Tensor best_positions(const Tensor& x, std::int64_t k, bool largest) {
   const std::int64_t extent = shape[last];
   const auto length = static_cast<std::int64_t>(
       std::bit_floor(static_cast<std::uint64_t>(k == 0 ? 0 : std::sqrt(extent / k))));
-  if (length < kLeastBlock || x.size() == 0) return first_k(x);
+  if (length < kLeastBlock || x.size() == 0 || x.ndim() == Limits::kMaxRank) return first_k(x);
 
   const std::int64_t whole = extent / length * length;
   shape[last] = extent / length;

@@ -7,7 +7,6 @@ namespace {
 
 using Kind = PlanStep::Kind;
 
-const Attributes kNoAttributes;
 constexpr std::int64_t kElementsPerWeight = 64;
 
 // A view op's result, and how many bytes it lies from its input.

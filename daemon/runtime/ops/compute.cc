@@ -8,8 +8,6 @@
 namespace opchain::daemon {
 namespace {
 
-const Attributes kNoAttributes;
-
 bool take_over(Op& op, const Ref<Object>& input, std::size_t references) {
   Object& output = *op.outputs[0];
   if (!can_overwrite(op, *input, references, output.value.view)) return false;

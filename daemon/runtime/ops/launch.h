@@ -8,8 +8,7 @@ namespace opchain::daemon {
 
 // Converts `input` into `output`, which may have any strides. It refers to the pointer itself.
 inline Call conversion(const Op& op, const TensorView* const& input, const TensorView& output) {
-  static const Attributes kNone;
-  return {*find_op("astype"), kNone, {&input, 1}, output, output.dtype, op.abandoned};
+  return {*find_op("astype"), kNoAttributes, {&input, 1}, output, output.dtype, op.abandoned};
 }
 
 // A copy of any size between two devices of the worker. The destination is dense.

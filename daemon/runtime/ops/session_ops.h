@@ -21,13 +21,15 @@ Status make_handle(Op& op);
 // compute.cc
 Activity run_tensor_op(Op& op);
 
-// exchange.cc
-Activity run_upload(Op& op);
-Activity run_append(Op& op);
+// transfers.cc
 Activity run_fetch(Op& op);
 Activity run_describe(Op& op);
 Activity run_export(Op& op);
 Activity run_import(Op& op);
+
+// upload.cc
+Activity run_upload(Op& op);
+Activity run_append(Op& op);
 // Waits until an upload has its storage, and hands that out to be filled. end_fill() must follow.
 Activity run_fill(Op& op);
 void end_fill(Session& session, Id id, bool is_whole);
@@ -36,6 +38,8 @@ void end_fill(Session& session, Id id, bool is_whole);
 Activity run_create_group(Op& op);
 Activity run_join_group(Op& op);
 Activity run_report_group(Op& op);
+
+// collective.cc
 Activity run_collective(Op& op);
 
 // move.cc

@@ -84,18 +84,18 @@ Activity run_publish(Op& op) { return publish(op, op.attributes().name, op.input
 
 Activity run_lookup(Op& op) {
   const Result<const Publication*> found = op.session.worker().lookup(op.attributes().name);
-  if (!found.ok()) co_return found.status();
+  if (!found.ok()) return found.status();
   const HeldTensor& value = (*found)->value;
   if (value.device != op.device) {
-    co_return failure(ErrorCode::kNotFound, "{} is published on device {}, not {}",
-                      quote(op.attributes().name), value.device, op.device);
+    return failure(ErrorCode::kNotFound, "{} is published on device {}, not {}",
+                   quote(op.attributes().name), value.device, op.device);
   }
   op.outputs[0]->share(value);
-  co_return Status();
+  return Status();
 }
 
 Activity run_remove(Op& op) {
-  co_return op.session.worker().unpublish(op.attributes().name, op.session.options().caller);
+  return op.session.worker().unpublish(op.attributes().name, op.session.options().caller);
 }
 
 Activity run_header(Op& op) {

@@ -46,14 +46,14 @@ class BusySlots {
 
 class ManualLoop final : public Loop, public Manual {
  public:
-  void post(std::function<void()> task) override { tasks_.push_back(std::move(task)); }
+  void post(Task task) override { tasks_.push_back(std::move(task)); }
   Time now() const override { return {}; }
   TimerId call_at(Time, std::function<void()>) override { throw std::logic_error("no timers"); }
   void cancel(TimerId) override {}
 
   bool ready() const override { return !tasks_.empty(); }
   void step() override {
-    const std::function<void()> task = std::move(tasks_.front());
+    Task task = std::move(tasks_.front());
     tasks_.pop_front();
     running = true;
     task();
@@ -63,7 +63,7 @@ class ManualLoop final : public Loop, public Manual {
   bool running = false;
 
  private:
-  std::deque<std::function<void()>> tasks_;
+  std::deque<Task> tasks_;
 };
 
 // Touches memory only as a copy ends.
