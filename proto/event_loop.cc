@@ -11,8 +11,6 @@ using std::chrono::microseconds;
 
 // Tasks that keep posting tasks let the sockets in this often.
 constexpr microseconds kTaskSlice{200};
-// Pollers have so long to themselves, since a look at the sockets takes as long as their work.
-constexpr microseconds kPollerSlice{10};
 
 gpr_timespec from_now(Duration wait) {
   return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
@@ -83,11 +81,8 @@ void EventLoop::run() {
       std::this_thread::yield();
     }
     run_timers();
-    const Time end = time + kPollerSlice;
-    do {
-      run_pollers();
-      run_tasks();
-    } while (!pollers_.empty() && now() < end);
+    run_pollers();
+    run_tasks();
   }
 }
 
