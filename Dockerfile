@@ -9,20 +9,18 @@ WORKDIR /src
 # On its own, so that an edit to the source doesn't install the packages again.
 COPY scripts/setup scripts/
 RUN scripts/setup package
-# Debian 12's GCC and CMake are too old, so these come from conda-forge.
+# Debian 12's GCC and CMake are too old, so these come from conda-forge and PyPI.
 COPY --from=mambaorg/micromamba:2 /bin/micromamba /usr/local/bin/
-RUN apt-get install -y --no-install-recommends ca-certificates \
+RUN apt-get install -y --no-install-recommends ca-certificates python3-pip \
  && micromamba create -qy -c conda-forge -p /opt/gcc gxx_impl_linux-64=16 \
- && micromamba create -qy -c conda-forge -p /opt/cmake cmake=4.4 \
- && ln -s /opt/cmake/bin/cmake /opt/cmake/bin/cpack /usr/local/bin
+ && pip install --no-cache-dir --target /opt/cmake 'cmake==4.4.*' \
+ && ln -s /opt/cmake/cmake/data/bin/cmake /opt/cmake/cmake/data/bin/cpack /usr/local/bin
 ENV CC="/opt/gcc/bin/x86_64-conda-linux-gnu-gcc --sysroot=/" \
     CXX="/opt/gcc/bin/x86_64-conda-linux-gnu-g++ --sysroot=/"
 
 # NVIDIA's images aren't Debian's, so the Toolkit comes from its wheels.
 FROM tools-cpu AS tools-cuda
-RUN apt-get update \
- && apt-get install -y --no-install-recommends python3-pip \
- && pip install --no-cache-dir --no-deps --target /wheels \
+RUN pip install --no-cache-dir --no-deps --target /wheels \
       nvidia-cublas==13.1.0.3 nvidia-cuda-cccl==13.0.85 nvidia-cuda-crt==13.0.88 \
       nvidia-cuda-nvcc==13.0.88 nvidia-cuda-runtime==13.0.96 nvidia-nccl-cu13==2.28.9 \
       nvidia-nvvm==13.0.88 \

@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,16 +24,23 @@ def milliseconds(work: Callable[[], Any]) -> list[float]:
     return times[2:]
 
 
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    os.fsync(descriptor)
+    os.close(descriptor)
+
+
 def synced(save: Callable[[Path], Any], path: Path) -> None:
     """A save that is as durable as opchain's."""
-    partial = path.with_stem("partial")
-    save(partial)
-    for step in (partial, path.parent):
-        descriptor = os.open(step, os.O_RDONLY)
-        os.fsync(descriptor)
-        os.close(descriptor)
-        if step == partial:
-            partial.replace(path)
+    new = path.with_stem("new")
+    save(new)
+    sync(new)
+    new.replace(path)
+    sync(path.parent)
+
+
+def read_part(path: Path, index: Any) -> Any:
+    return np.load(path, mmap_mode="r")[index].copy()
 
 
 def time_files(cluster: oc.Cluster, path: Path, arrays: Any, size: str) -> Samples:
@@ -46,17 +54,18 @@ def time_files(cluster: oc.Cluster, path: Path, arrays: Any, size: str) -> Sampl
     samples[f"peer: load {label}"] = milliseconds(lambda: (load_file if many else np.load)(path))
     parts = {} if many else {"rows": np.s_[1::2], "columns": np.s_[:, 3:9]}
     for name, index in parts.items():
-        samples[f"peer: load {name} {label}"] = milliseconds(
-            lambda index=index: np.load(path, mmap_mode="r")[index].copy()  # type: ignore[misc]
-        )
+        samples[f"peer: load {name} {label}"] = milliseconds(partial(read_part, path, index))
+
+    def load(disk: Any, index: Any) -> None:
+        disk.load(path, index=index)
+        cluster.sync()
 
     disk: Any
     for who, disk in (("client", oc), ("worker", cluster.devices[0])):
-        samples[f"{who}: save {label}"] = milliseconds(lambda: disk.save(path, tensors))  # noqa: B023
-        for name, index in ({"": ...} | parts).items():
-            samples[f"{who}: load {name} {label}".replace("  ", " ")] = milliseconds(
-                lambda: (disk.load(path, index=index), cluster.sync())  # noqa: B023
-            )
+        samples[f"{who}: save {label}"] = milliseconds(partial(disk.save, path, tensors))
+        samples[f"{who}: load {label}"] = milliseconds(partial(load, disk, ...))
+        for name, index in parts.items():
+            samples[f"{who}: load {name} {label}"] = milliseconds(partial(load, disk, index))
         loaded = disk.load(path)
         if not np.array_equal(*((each["w0"] if many else each) for each in (loaded, arrays))):
             raise RuntimeError(f"wrong result: {label}")
@@ -64,7 +73,8 @@ def time_files(cluster: oc.Cluster, path: Path, arrays: Any, size: str) -> Sampl
 
 
 def files() -> Samples:
-    random, samples = np.random.default_rng(0), {}
+    random = np.random.default_rng(0)
+    samples: Samples = {}
     with tempfile.TemporaryDirectory() as folder, oc.launch(1, data_dir=folder) as cluster:
         for size, shape in (("7x11", (7, 11)), ("6007x7013", (6007, 7013))):
             x = random.random(shape, "float32")
@@ -94,18 +104,18 @@ def commands() -> Samples:
     samples = {}
     with tempfile.TemporaryDirectory() as folder, oc.launch(1) as cluster:
         program = Path(oc.__file__).parent / "bin/opchainctl"
-        tool = [program, "--worker", cluster.devices[0].address]
+        tool = [str(program), "--worker", cluster.devices[0].address]
         for objects, shape in ((10, (7, 11)), (1_000_000, (6007, 7013))):
             x = oc.ones(3)
             live = [x + 1 for _ in range(objects)]
             oc.publish("x", oc.ones(shape, oc.float32)).result()
             for command in COMMANDS:
-                samples[f"{command}, {len(live):,} objects"] = milliseconds(
-                    lambda: subprocess.run(
-                        [*tool, *command.split()],  # noqa: B023
-                        cwd=folder,
-                        capture_output=True,
-                        check=True,
-                    )
+                run = partial(
+                    subprocess.run,
+                    [*tool, *command.split()],
+                    cwd=folder,
+                    capture_output=True,
+                    check=True,
                 )
+                samples[f"{command}, {len(live):,} objects"] = milliseconds(run)
     return samples

@@ -48,7 +48,7 @@ Expressions structural_cases(const TensorMap& given) {
       {"add_at(a, rows, b)", [=] { return scatter_add(a, {given.at("rows")}, b); }},
   };
   for (const int axis : {0, 1}) {
-    const auto add = [&](std::string_view call, auto evaluate) {
+    const auto add = [&](std::string_view call, const auto& evaluate) {
       all[fmt::format("{}, axis={})", call, axis)] = evaluate;
     };
     add("sum(a", [=] { return sum(a, axis); });

@@ -75,7 +75,7 @@ class Model {
 // Resumes on Asio's thread.
 template <class T>
 awaitable<T> result_of(oc::Future<T> future) {
-  const auto post = [executor = co_await asio::this_coro::executor](auto task) {
+  const auto post = [executor = co_await asio::this_coro::executor](auto task) mutable {
     asio::post(executor, std::move(task));
   };
   const auto start = [&](auto resume) { std::move(future).then(post, std::move(resume)); };

@@ -35,7 +35,8 @@ bool MessageRing::flush() {
   for (bool awaited = false; flushed_ < backlog_.size();) {
     const std::size_t count = write({{bytes_of(backlog_).subspan(flushed_)}});
     if (count == 0 && awaited) return false;
-    if ((awaited = count == 0)) rings_.await_room(true);
+    awaited = count == 0;
+    if (awaited) rings_.await_room(true);
     flushed_ += count;
   }
   std::string().swap(backlog_);

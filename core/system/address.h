@@ -1,13 +1,13 @@
 // Where a worker listens: unix:PATH, host:port or [v6]:port, the last two also after NAME@.
 #pragma once
 
+#include <sys/socket.h>
+
 #include <cstdint>
 #include <string>
 #include <string_view>
 
 #include "core/status.h"
-
-struct sockaddr;
 
 namespace opchain {
 

@@ -126,7 +126,7 @@ wire::Detached serve(Frontend& frontend, Methods& methods, std::string name, Han
 template <class Request, class Response>
 void serve_unary(
     Frontend& frontend, Methods& methods, const char* method,
-    std::function<Status(Frontend&, const Caller&, const Request&, Response&)> handler) {
+    const std::function<Status(Frontend&, const Caller&, const Request&, Response&)>& handler) {
   using Unary = UnaryCall<Request, Response>;
   serve<Unary>(frontend, methods, method, [handler](std::unique_ptr<Unary> call) {
     const Result<Caller> caller = call->authenticate();
