@@ -47,6 +47,8 @@ void close_on_fork(int descriptor, bool closes) {
   }
 }
 
+std::unique_lock<std::mutex> hold_off_forks() { return std::unique_lock(descriptors().mutex); }
+
 std::uint64_t forks() { return descriptors().forks; }
 
 void throw_forked() {
