@@ -36,7 +36,7 @@ target_link_libraries(opchain_cpu PUBLIC opchain_ops opchain_compiler
                       PRIVATE opchain_system PkgConfig::highway ${DNNL_LIBRARY} gomp ${OPENBLAS_SERIAL_LIBRARY})
 target_link_options(opchain_cpu INTERFACE LINKER:--wrap=blas_memory_alloc,--wrap=blas_memory_free)
 # Vectorises their plain loops.
-set_source_files_properties(blas.cc scan.cc scatter.cc sort.cc PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(blas.cc creation.cc indices.cc scan.cc scatter.cc sort.cc PROPERTIES COMPILE_OPTIONS -O3)
 # It includes itself.
 set_source_files_properties(thin_product.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Clang's UBSan reads the bytes before a function that it calls, and a kernel may begin a mapping.

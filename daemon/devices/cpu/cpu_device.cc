@@ -21,9 +21,14 @@ std::string processor_model() {
   return "Host processor";
 }
 
+Buffer& own_scratch() {
+  thread_local Buffer scratch;
+  return scratch;
+}
+
 // The same steps as on the pool, and so the same result.
 Status run_here(Job& job) {
-  thread_local Buffer scratch;
+  Buffer& scratch = own_scratch();
   Buffer carry;
   for (std::int64_t tile = 0; tile < job.tiles(); ++tile) {
     for (std::int64_t step = 0; step < job.steps_per_tile(); ++step) {
@@ -77,21 +82,15 @@ class CpuStream final : public Stream {
     }
     Job& job = *static_cast<Job*>(memo.get());
     const bool ready = job.ready();
-    if (ready && (job.work() <= kInlineWork ||
-                  (job.work() <= kSolitaryWork && pool_.would_not_help(job, this)))) {
-      return run_here(job);
-    }
+    if (ready && job.work() <= kInlineWork) return run_here(job);
 
     std::shared_ptr<Job> shared = std::static_pointer_cast<Job>(memo);
     own = nullptr;
     const std::atomic<bool>& abandoned = run.calls.front().abandoned;
-    if (ready) {
-      pool_.submit(std::move(shared), abandoned, done);
-    } else {
-      preparers_.submit([job = std::move(shared), &pool = pool_, &abandoned, &done]() mutable {
-        prepare_and_run(std::move(job), pool, abandoned, done);
-      });
-    }
+    if (ready) return pool_.join(std::move(shared), abandoned, done, this, own_scratch());
+    preparers_.submit([job = std::move(shared), &pool = pool_, &abandoned, &done]() mutable {
+      prepare_and_run(std::move(job), pool, abandoned, done);
+    });
     return std::nullopt;
   }
 
@@ -111,7 +110,7 @@ class CpuStream final : public Stream {
       case OpKind::kGather:
         return make_take_job(call);
       case OpKind::kScatter:
-        return make_scatter_job(call);
+        return make_scatter_job(call, kernels_);
       case OpKind::kPositions:
         return make_positions_job(call);
       case OpKind::kScan:

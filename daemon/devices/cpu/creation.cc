@@ -1,4 +1,5 @@
 // Ops without inputs. They need no generated code, so a program's first tensors never wait for it.
+#include <algorithm>
 #include <cstring>
 #include <functional>
 
@@ -80,15 +81,11 @@ std::unique_ptr<Job> make_eye_job(const Call& call) {
 }  // namespace
 
 void fill(std::byte* data, DType dtype, std::int64_t count, const Scalar& value) {
-  // Doubles what is there, up to a length that stays in the first-level cache.
-  constexpr std::int64_t kMaxPatternBytes = 16'384;
-  store_scalar(value, dtype, data);
-  const std::int64_t bytes = count * item_bytes(dtype);
-  for (std::int64_t done = item_bytes(dtype); done < bytes;) {
-    const std::int64_t length = std::min({done, bytes - done, kMaxPatternBytes});
-    std::memcpy(data + done, data, length);
-    done += length;
-  }
+  dispatch(dtype, [&]<class T>(std::type_identity<T>) {
+    T item;
+    store_scalar(value, dtype, reinterpret_cast<std::byte*>(&item));
+    std::fill_n(reinterpret_cast<T*>(data), count, item);
+  });
 }
 
 std::unique_ptr<Job> make_fill_job(const TensorView& output, const Scalar& value) {

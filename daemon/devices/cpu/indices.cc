@@ -1,20 +1,32 @@
 #include "daemon/devices/cpu/indices.h"
-#include "daemon/devices/primitives.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "core/dispatch.h"
 #include "core/ops/axes.h"
+#include "daemon/devices/primitives.h"
 
 namespace opchain::daemon {
 namespace {
 
+// Calls `visit` with each run's first index, the step to the next, and the run's part of `offsets`.
 template <class T>
-Status add_offsets(const TensorView& indices, std::int64_t first, const TensorView& x,
+void for_each_run(const Indices::Runs& indices, std::int64_t first, std::span<std::int64_t> offsets,
+                  auto visit) {
+  const std::int64_t length = indices.run.extent;
+  const std::int64_t step = indices.run.strides[0];
+  for (std::int64_t run = first / length, at = first % length; !offsets.empty(); ++run, at = 0) {
+    const std::int64_t count = std::min(length - at, std::ssize(offsets));
+    visit(reinterpret_cast<const T*>(indices.data) + indices.starts.offset(run, 0) + (at * step),
+          step, offsets.first(count));
+    offsets = offsets.subspan(count);
+  }
+}
+
+template <class T>
+Status add_offsets(const Indices::Runs& indices, std::int64_t first, const TensorView& x,
                    std::size_t axis, std::span<std::int64_t> offsets) {
-  std::array<T, Indices::kBatch> given;
-  copy_elements(indices, first, std::ssize(offsets), reinterpret_cast<std::byte*>(given.data()));
   const std::int64_t extent = x.shape[axis];
   const std::int64_t stride = byte_stride(x, axis);
   const auto from_start = [extent](T index) {
@@ -22,16 +34,29 @@ Status add_offsets(const TensorView& indices, std::int64_t first, const TensorVi
   };
   // One check at the end keeps branches out of the loop.
   std::uint64_t furthest = 0;
-  for (std::size_t i = 0; i < offsets.size(); ++i) {
-    const std::uint64_t index = from_start(given[i]);
+  const auto moved = [&](std::int64_t offset, T given) {
+    const std::uint64_t index = from_start(given);
     furthest = std::max(furthest, index);
-    offsets[i] = static_cast<std::int64_t>(offsets[i] + (index * stride));
-  }
-  if (offsets.empty() || std::cmp_less(furthest, extent)) return {};
-  const auto is_outside = [&](T index) {
-    return std::cmp_greater_equal(from_start(index), extent);
+    return static_cast<std::int64_t>(offset + (index * stride));
   };
-  return index_out_of_range(+*std::ranges::find_if(given, is_outside), axis, extent);
+  for_each_run<T>(indices, first, offsets, [&](const T* given, std::int64_t step, auto own) {
+    if (step == 0) {
+      const std::uint64_t shared = moved(0, *given);
+      for (std::int64_t& offset : own) offset = static_cast<std::int64_t>(offset + shared);
+    } else {
+      for (std::int64_t i = 0; i < std::ssize(own); ++i) own[i] = moved(own[i], given[i * step]);
+    }
+  });
+  if (offsets.empty() || std::cmp_less(furthest, extent)) return {};
+
+  Status status;
+  for_each_run<T>(indices, first, offsets, [&](const T* given, std::int64_t step, auto own) {
+    for (std::int64_t i = 0; i < std::ssize(own) && status.ok(); ++i) {
+      if (std::cmp_less(from_start(given[i * step]), extent)) continue;
+      status = index_out_of_range(+given[i * step], axis, extent);
+    }
+  });
+  return status;
 }
 
 }  // namespace
@@ -40,7 +65,14 @@ Indices::Indices(const TensorView& x, const Attributes& attributes,
                  std::span<const TensorView* const> indices)
     : x_(x), axis_(indexed_axis(attributes, x.shape.size())) {
   const Dims shape = index_shape(indices);
-  for (const TensorView* index : indices) indices_.push_back(broadcast_view(*index, shape));
+  for (const std::int64_t extent : shape) count_ *= extent;
+  for (const TensorView* index : indices) {
+    Runs& runs = indices_.emplace_back(index->dtype, index->data);
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      runs.starts.append({shape[axis], {broadcast_stride(*index, axis, shape.size())}});
+    }
+    runs.run = runs.starts.remove_innermost();
+  }
 }
 
 Nest Indices::outer() const {

@@ -15,7 +15,7 @@ class Indices {
           std::span<const TensorView* const> indices);
 
   // Once they are broadcast together.
-  std::int64_t count() const { return indices_[0].size(); }
+  std::int64_t count() const { return count_; }
   Nest outer() const;
   // The first one.
   TensorView slice() const;
@@ -23,10 +23,19 @@ class Indices {
   // Checks up to kBatch of them, from row-major position `first` on.
   Status resolve(std::int64_t first, std::span<std::int64_t> offsets) const;
 
+  // An index tensor, as evenly spaced runs. Its strides are in elements.
+  struct Runs {
+    DType dtype;
+    const std::byte* data;
+    Nest starts = {};
+    Axis run = {};
+  };
+
  private:
   const TensorView& x_;
   std::size_t axis_;
-  absl::InlinedVector<TensorView, 1> indices_;
+  std::int64_t count_ = 1;
+  absl::InlinedVector<Runs, 1> indices_;
 };
 
 }  // namespace opchain::daemon

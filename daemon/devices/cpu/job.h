@@ -15,9 +15,9 @@ namespace opchain::daemon {
 // Work is counted in the units of cost(), each about a quarter of a nanosecond.
 // An op of up to this much runs on the thread that enqueues it.
 inline constexpr std::int64_t kInlineWork = 1 << 18;
-// So does one of this much that has the device to itself, and can use only one thread: handing it
-// over and back would take a tenth of its time.
-inline constexpr std::int64_t kSolitaryWork = 1 << 21;
+// That thread also does this much of one that has the device to itself, beside the pool's threads:
+// handing it over and back would take a tenth of its time.
+inline constexpr std::int64_t kSolitaryWork = 1 << 22;
 // What a step aims for. Matmul's steps are larger.
 inline constexpr std::int64_t kStepWork = 1 << 18;
 

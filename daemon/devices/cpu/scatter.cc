@@ -1,5 +1,5 @@
-// scatter and scatter_add. The values are applied one by one in row-major order, so repeated
-// indices always give the same result.
+// scatter and scatter_add. The values for each element are applied in row-major order, so repeated
+// indices always give the same result. Threads share out the axes that aren't indexed.
 #include <cstring>
 
 #include "core/dispatch.h"
@@ -16,6 +16,8 @@ namespace {
 constexpr std::int64_t kBatch = Indices::kBatch;
 constexpr std::int64_t kValueCost = 8;
 constexpr std::int64_t kStepValues = kStepWork / kValueCost;
+// A tile has at least so much of each slice.
+constexpr std::int64_t kLeastPiece = 1024;
 
 // Applies `length` values, `stride` elements apart, at each offset from `base`.
 using Apply = void(std::byte* base, std::span<const std::int64_t> offsets, std::int64_t length,
@@ -49,69 +51,118 @@ void apply(std::byte* base, std::span<const std::int64_t> offsets, std::int64_t 
 
 class ScatterJob final : public Job {
  public:
-  explicit ScatterJob(const Call& call)
+  ScatterJob(const Call& call, KernelFinder& kernels)
       : output_(call.output),
         indices_(output_, call.attributes, call.inputs.subspan(2)),
         outer_(indices_.outer()),
         slice_size_(indices_.slice().size()),
-        values_(broadcast_view(*call.inputs[1], selection_shape(call))),
-        apply_(dispatch(output_.dtype, [&]<class T>(std::type_identity<T>) -> Apply* {
-          return call.op.name == "scatter_add" ? apply<T, true> : apply<T, false>;
-        })) {
+        values_(broadcast_view(*call.inputs[1], selection_shape(call))) {
     const TensorView slice = indices_.slice();
     for (std::size_t axis = 0; axis < slice.shape.size(); ++axis) {
       runs_.append({slice.shape[axis], {byte_stride(slice, axis)}});
     }
     run_ = runs_.remove_innermost();
-    set_plan(1, std::max<std::int64_t>(ceil_div(values_.size(), kStepValues), 1),
-             total_work(values_.size(), kValueCost));
+
+    const DType dtype = output_.dtype;
+    const bool adds = call.op.name == "scatter_add";
+    apply_ = dispatch(dtype, [&]<class T>(std::type_identity<T>) -> Apply* {
+      return adds ? apply<T, true> : apply<T, false>;
+    });
+    if (adds && is_half(dtype) && run_.extent >= kShortAxis &&
+        run_.strides[0] == item_bytes(dtype)) {
+      add_ = use(kernels.find(SingleOp{find_op("add"), dtype, dtype, {}, {{{dtype}, {dtype}}}}));
+    }
+    plan_tiles();
   }
 
   Status run(const Step& step) override {
+    const std::int64_t from = step.tile % pieces_ * piece_size_;
+    const std::int64_t width = std::min(piece_size_, slice_size_ - from);
+    const std::int64_t first = step.tile / pieces_ * slices_per_tile_;
+    const std::int64_t own = std::min(slices_per_tile_, slices_ - first) * width;
+
     std::array<std::int64_t, kBatch> storage;
-    const std::int64_t end = std::min(values_.size(), (step.number + 1) * kStepValues);
+    const std::int64_t end = std::min(own, (step.number + 1) * kStepValues);
     for (std::int64_t at = step.number * kStepValues; at < end;) {
-      // Whole slices, or else a piece of one.
-      const std::int64_t slice = at / slice_size_;
-      const std::int64_t within = at % slice_size_;
+      // Whole slices, or else a part of one.
+      const std::int64_t slice = first + (at / width);
+      const std::int64_t within = from + (at % width);
       const std::int64_t index = slice % indices_.count();
       const std::int64_t room = std::min(kBatch, end - at);
-      const std::int64_t length = std::min(room, run_.extent - (within % run_.extent));
+      const std::int64_t length =
+          std::min({room, from + width - within, run_.extent - (within % run_.extent)});
       const std::int64_t slices =
           length < slice_size_ ? 1 : std::min(room / length, indices_.count() - index);
 
       const std::span offsets = std::span(storage).first(slices);
       OPCHAIN_RETURN_IF_FAILED(indices_.resolve(index, offsets));
-      const std::byte* values = values_.data + (at * item_bytes(values_.dtype));
-      if (!values_.dense()) {
-        std::byte* const packed = step.scratch.reserve(kBatch * item_size(values_.dtype));
-        copy_elements(values_, at, slices * length, packed);
-        values = packed;
-      }
-      apply_(output_.data + outer_.offset(slice / indices_.count(), 0) +
+      update(output_.data + outer_.offset(slice / indices_.count(), 0) +
                  runs_.offset(within / run_.extent, 0) + (within % run_.extent * run_.strides[0]),
-             offsets, length, run_.strides[0] / item_bytes(output_.dtype), values);
+             offsets, length,
+             values((slice * slice_size_) + within, slices * length, step.scratch));
       at += slices * length;
     }
     return {};
   }
 
  private:
+  void plan_tiles() {
+    // A window may name an element twice.
+    const bool shared = output_.dense();
+    pieces_ = shared ? std::max<std::int64_t>(slice_size_ / kLeastPiece, 1) : 1;
+    piece_size_ = ceil_div(slice_size_, pieces_);
+    pieces_ = ceil_div(slice_size_, piece_size_);
+    const std::int64_t count = std::max<std::int64_t>(indices_.count(), 1);
+    slices_ = outer_.size() * indices_.count();
+    const std::int64_t outers = ceil_div(kStepValues, count * piece_size_);
+    slices_per_tile_ = count * (shared ? std::min(outers, outer_.size()) : outer_.size());
+    set_plan(pieces_ * std::max<std::int64_t>(ceil_div(slices_, slices_per_tile_), 1),
+             ceil_div(slices_per_tile_ * piece_size_, kStepValues),
+             total_work(values_.size(), kValueCost));
+  }
+
+  // So many, from a row-major position on, without gaps.
+  std::byte* values(std::int64_t first, std::int64_t count, Buffer& scratch) const {
+    if (values_.dense()) return values_.data + (first * item_bytes(values_.dtype));
+    std::byte* const packed = scratch.reserve(kBatch * item_size(values_.dtype));
+    copy_elements(values_, first, count, packed);
+    return packed;
+  }
+
+  void update(std::byte* base, std::span<const std::int64_t> offsets, std::int64_t length,
+              std::byte* values) const {
+    const std::int64_t item = item_bytes(output_.dtype);
+    if (add_ == nullptr) return apply_(base, offsets, length, run_.strides[0] / item, values);
+    for (const std::int64_t offset : offsets) {
+      const Operand operands[] = {{base + offset, 0, 0}, {values, 0, 0}, {base + offset, 0, 0}};
+      (*add_)(operands, 1, length);
+      values += length * item;
+    }
+  }
+
   const TensorView& output_;
   const Indices indices_;
   const Nest outer_;
   const std::int64_t slice_size_;
   const TensorView values_;
-  Apply* const apply_;
+  Apply* apply_;
+  // For runs of 16-bit floats, which it converts in vectors.
+  const Kernel* add_ = nullptr;
   // A slice is made of evenly spaced runs.
   Nest runs_;
   Axis run_;
+
+  // A tile is one piece of every slice, for some of the outer positions.
+  std::int64_t pieces_ = 1;
+  std::int64_t piece_size_ = 0;
+  std::int64_t slices_ = 0;
+  std::int64_t slices_per_tile_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Job> make_scatter_job(const Call& call) {
-  return std::make_unique<ScatterJob>(call);
+std::unique_ptr<Job> make_scatter_job(const Call& call, KernelFinder& kernels) {
+  return std::make_unique<ScatterJob>(call, kernels);
 }
 
 }  // namespace opchain::daemon

@@ -15,11 +15,30 @@ namespace {
 
 constexpr std::int64_t kSortCost = 32;
 
+// Highway asks the kernel for a seed on every call, which takes longer than so many keys do.
+constexpr std::size_t kFewKeys = 24;
+
+// Counts how many go before each. No branch depends on a key.
+template <class Bits>
+void sort_few(std::span<Bits> keys) {
+  std::array<Bits, kFewKeys> given;
+  std::array<std::uint8_t, kFewKeys> places = {};
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    given[i] = keys[i];
+    std::uint8_t place = 0;
+    for (std::size_t j = 0; j < i; ++j) {
+      const bool swapped = keys[i] < given[j];
+      places[j] += swapped;
+      place += !swapped;
+    }
+    places[i] = place;
+  }
+  for (std::size_t i = 0; i < keys.size(); ++i) keys[places[i]] = given[i];
+}
+
 template <class Bits>
 void sort_keys(const hwy::Sorter& sorter, std::span<Bits> keys) {
-  // Highway asks the kernel for a seed on every call.
-  constexpr std::size_t kFewKeys = 24;
-  if (keys.size() <= kFewKeys) return std::sort(keys.begin(), keys.end());
+  if (keys.size() <= kFewKeys) return sort_few(keys);
   if constexpr (sizeof(Bits) > 1) {
     sorter(keys.data(), keys.size(), hwy::SortAscending());
   } else {

@@ -221,13 +221,13 @@ namespace opchain::daemon {
 
 HWY_EXPORT(multiply);
 
-// A matrix with shorter rows fills no vector.
+// Adding up a vector's lanes takes longer than a shorter row.
 constexpr std::int64_t kLeastRow = 8;
 
 bool is_thin(const Product& product) {
   const auto& [dtype, m, n, k, a, b, c, accumulate] = product;
   if (dtype == DType::kInt64) return false;
-  if (m == 1) return !a.transposed && (b.transposed ? k : n) >= kLeastRow;
+  if (m == 1) return !a.transposed && (!b.transposed || k >= kLeastRow);
   // Transposing the right side takes as long as some rows of the product.
   return dtype == DType::kInt32 || (k <= kShortInner && (!b.transposed || m >= kShortInner));
 }

@@ -11,6 +11,8 @@ namespace {
 // How long a thread that has run out of turns looks for more before it sleeps: after the last job's
 // end, and in all.
 constexpr std::chrono::microseconds kLinger{50}, kLongestLinger{300};
+// Keeps a brief job far below the work at which its count stops growing.
+constexpr std::int64_t kMaxSharers = 64;
 
 }  // namespace
 
@@ -35,7 +37,7 @@ struct ThreadPool::Progress {
   Event& done;
 
   bool queued = false;
-  std::size_t running = 0;
+  std::atomic<std::size_t> running = 0;
   std::int64_t next_tile = 0;
   // Tiles between steps. They go before new ones, so there are at most as many as threads.
   std::vector<Turn> paused = {};
@@ -45,7 +47,7 @@ struct ThreadPool::Progress {
   bool has_turn() const { return !paused.empty() || next_tile < job->tiles(); }
 };
 
-ThreadPool::ThreadPool(std::size_t threads) {
+ThreadPool::ThreadPool(std::size_t threads) : size_(threads) {
   try {
     while (threads_.size() < threads) {
       pthread_setname_np(threads_.emplace_back([this] { work(); }).native_handle(), "compute");
@@ -67,20 +69,51 @@ void ThreadPool::stop() {
   threads_.clear();
 }
 
-bool ThreadPool::would_not_help(const Job& job, const void* source) {
-  return last_source_.exchange(source) == source && jobs_ == 0 &&
-         (job.tiles() == 1 || threads_.size() == 1);
-}
-
 void ThreadPool::submit(std::shared_ptr<Job> job, const std::atomic<bool>& abandoned, Event& done) {
   ++jobs_;
-  auto progress = std::make_shared<Progress>(Progress{std::move(job), abandoned, done});
+  auto progress = std::make_shared<Progress>(std::move(job), abandoned, done);
   {
     const std::lock_guard lock(mutex_);
     enqueue(std::move(progress));
     if (lingering_ > 0) return;
   }
   wake_.notify_one();
+}
+
+std::optional<Status> ThreadPool::join(std::shared_ptr<Job> job, const std::atomic<bool>& abandoned,
+                                       Event& done, const void* source, Buffer& scratch) {
+  const auto sharers =
+      std::min<std::int64_t>({job->tiles(), static_cast<std::int64_t>(size_), kMaxSharers});
+  const bool brief = job->work() <= kSolitaryWork * sharers;
+  if (last_source_.exchange(source) != source || jobs_ > 0 || !brief) {
+    submit(std::move(job), abandoned, done);
+    return std::nullopt;
+  }
+  ++jobs_;
+  const std::int64_t steps = job->tiles() * job->steps_per_tile();
+  // If the others are late, they get what is left after a little more than a fair share.
+  std::int64_t allowed = ceil_div(steps * kSolitaryWork, job->work()) + 1;
+  const auto progress = std::make_shared<Progress>(std::move(job), abandoned, done);
+
+  std::unique_lock lock(mutex_);
+  ++working_;
+  // While it counts as running, no other thread ends the job.
+  ++progress->running;
+  while (progress->has_turn() && allowed-- > 0) run_turn(progress, scratch, lock);
+  --working_;
+  if (has_vacancy()) {
+    wake_.notify_one();
+  } else {
+    lock.unlock();
+    const auto end = std::chrono::steady_clock::now() + kLongestLinger;
+    while (progress->running > 1 && std::chrono::steady_clock::now() < end) {
+      std::this_thread::yield();
+    }
+    lock.lock();
+  }
+  if (--progress->running > 0 || progress->queued) return std::nullopt;
+  lock.unlock();
+  return conclude(*progress);
 }
 
 void ThreadPool::enqueue(std::shared_ptr<Progress> progress) {
@@ -90,7 +123,13 @@ void ThreadPool::enqueue(std::shared_ptr<Progress> progress) {
   ++offers_;
 }
 
+void ThreadPool::dequeue(Progress& progress) {
+  if (!std::exchange(progress.queued, false)) return;
+  waiting_.erase(std::ranges::find(waiting_, &progress, &std::shared_ptr<Progress>::get));
+}
+
 ThreadPool::Turn ThreadPool::take_turn(Progress& progress) {
+  dequeue(progress);
   ++progress.running;
   if (progress.paused.empty()) return {progress.next_tile++};
   Turn turn = std::move(progress.paused.back());
@@ -107,9 +146,7 @@ void ThreadPool::end_turn(Progress& progress, Turn turn, Status status) {
   if (!progress.status.ok()) {
     progress.paused.clear();
     progress.next_tile = progress.job->tiles();
-    if (std::exchange(progress.queued, false)) {
-      std::erase_if(waiting_, [&](const auto& other) { return other.get() == &progress; });
-    }
+    dequeue(progress);
   } else if (++turn.step < progress.job->steps_per_tile()) {
     progress.paused.push_back(std::move(turn));
   }
@@ -130,35 +167,44 @@ void ThreadPool::linger(std::unique_lock<std::mutex>& lock) {
   --lingering_;
 }
 
+void ThreadPool::run_turn(const std::shared_ptr<Progress>& progress, Buffer& scratch,
+                          std::unique_lock<std::mutex>& lock) {
+  Turn turn = take_turn(*progress);
+  enqueue(progress);
+  const bool more = has_vacancy() && lingering_ == 0;
+  lock.unlock();
+
+  // Each thread wakes the next, so a job of two tiles disturbs only two.
+  if (more) wake_.notify_one();
+  const bool wanted = !progress->abandoned.load(std::memory_order_relaxed) && !stopping_;
+  Status status = wanted ? turn.run(*progress->job, scratch) : unwanted();
+
+  lock.lock();
+  end_turn(*progress, std::move(turn), std::move(status));
+  enqueue(progress);
+}
+
+Status ThreadPool::conclude(Progress& progress) {
+  if (progress.status.ok()) progress.job->finish();
+  progress.job.reset();
+  --jobs_;
+  return std::move(progress.status);
+}
+
 void ThreadPool::work() {
   Buffer scratch;
   std::unique_lock lock(mutex_);
   for (bool has_worked = false;;) {
     if (std::exchange(has_worked, true) && waiting_.empty()) linger(lock);
-    wake_.wait(lock, [this] { return !waiting_.empty() || stopping_; });
+    wake_.wait(lock, [this] { return has_vacancy() || stopping_; });
     if (waiting_.empty()) return;
-    const std::shared_ptr<Progress> progress = std::move(waiting_.front());
-    waiting_.pop_front();
-    progress->queued = false;
-    Turn turn = take_turn(*progress);
-    enqueue(progress);
-    const bool more = !waiting_.empty() && lingering_ == 0;
-    lock.unlock();
-
-    // Each thread wakes the next, so a job of two tiles disturbs only two.
-    if (more) wake_.notify_one();
-    const bool wanted = !progress->abandoned.load(std::memory_order_relaxed) && !stopping_;
-    Status status = wanted ? turn.run(*progress->job, scratch) : unwanted();
-
-    lock.lock();
-    end_turn(*progress, std::move(turn), std::move(status));
-    enqueue(progress);
+    const std::shared_ptr<Progress> progress = waiting_.front();
+    ++working_;
+    run_turn(progress, scratch, lock);
+    --working_;
     if (progress->running > 0 || progress->queued) continue;
     lock.unlock();
-    if (progress->status.ok()) progress->job->finish();
-    progress->job.reset();
-    --jobs_;
-    progress->done.signal(std::move(progress->status));
+    progress->done.signal(conclude(*progress));
     lock.lock();
   }
 }

@@ -6,6 +6,7 @@
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -29,9 +30,11 @@ class ThreadPool {
   // the pool has let go of the job. If several tiles fail, the status is that of the first.
   void submit(std::shared_ptr<Job> job, const std::atomic<bool>& abandoned, Event& done);
 
-  // Whether `job` should rather run on the thread that has it: the pool is idle and couldn't share
-  // it out, and the last job to ask came from the same `source`.
-  bool would_not_help(const Job& job, const void* source);
+  // The same, but if the pool is idle, the last job came from the same `source` and this one is
+  // brief, then the caller takes a thread's place. It gives the status, and never signals `done`,
+  // if the job ends meanwhile.
+  std::optional<Status> join(std::shared_ptr<Job> job, const std::atomic<bool>& abandoned,
+                             Event& done, const void* source, Buffer& scratch);
 
  private:
   struct Progress;
@@ -39,16 +42,24 @@ class ThreadPool {
 
   void stop();
   void work();
+  Status conclude(Progress& progress);
   // These need the mutex.
+  bool has_vacancy() const { return !waiting_.empty() && working_ < size_; }
   void linger(std::unique_lock<std::mutex>& lock);
+  void run_turn(const std::shared_ptr<Progress>& progress, Buffer& scratch,
+                std::unique_lock<std::mutex>& lock);
   Turn take_turn(Progress& progress);
   void end_turn(Progress& progress, Turn turn, Status status);
   void enqueue(std::shared_ptr<Progress> progress);
+  void dequeue(Progress& progress);
 
+  const std::size_t size_;
   std::mutex mutex_;
   std::condition_variable wake_;
   // The jobs with a turn that nobody has taken.
   std::deque<std::shared_ptr<Progress>> waiting_;
+  // The threads that have a turn, and any caller that has joined them.
+  std::size_t working_ = 0;
   // The threads that will look at the queue soon without being woken, as `offers_` changes.
   std::size_t lingering_ = 0;
   std::atomic<std::uint64_t> offers_ = 0;
