@@ -22,9 +22,20 @@ Ir add(Site& x) {
 
 Ir multiply(Site& x, Ir p, Ir q) { return x.real() ? x.b.CreateFMul(p, q) : x.b.CreateMul(p, q); }
 
+Ir negative(Site& x) {
+  if (is_half(x.dtype())) return x.b.CreateXor(x[0], 0x8000);
+  return x.real() ? x.b.CreateFNeg(x[0]) : x.b.CreateNeg(x[0]);
+}
+
 Ir absolute(Site& x) {
+  if (is_half(x.dtype())) return x.b.CreateAnd(x[0], 0x7fff);
   if (x.real()) return x.b.CreateUnaryIntrinsic(intrinsic::fabs, x[0]);
   return x.sign() ? x.b.CreateBinaryIntrinsic(intrinsic::abs, x[0], x.b.getFalse()) : x[0];
+}
+
+Ir copy_sign(Site& x) {
+  if (is_half(x.dtype())) return x.b.CreateOr(absolute(x), x.b.CreateAnd(x[1], 0x8000));
+  return x.b.CreateCopySign(x[0], x[1]);
 }
 
 Ir sign(Site& x) {
@@ -125,8 +136,6 @@ constexpr auto kEmitters = std::to_array<Emitter>({
     {"divide", [](Site& x) { return x.b.CreateFDiv(x[0], x[1]); }, 1},
     {"floor_divide", [](Site& x) { return divide(x).quotient; }, 64, 8},
     {"remainder", [](Site& x) { return divide(x).remainder; }, 64, 8},
-    {"negative", [](Site& x) { return x.real() ? x.b.CreateFNeg(x[0]) : x.b.CreateNeg(x[0]); }},
-    {"abs", absolute},
     {"square", [](Site& x) { return multiply(x, x[0], x[0]); }},
     {"maximum", [](Site& x) { return maximum(x, x[0], x[1]); }},
     {"minimum", [](Site& x) { return minimum(x, x[0], x[1]); }},
@@ -157,7 +166,6 @@ constexpr auto kEmitters = std::to_array<Emitter>({
     {"isinf", against_infinity<Compare::FCMP_OEQ>},
     {"isnan", against_infinity<Compare::FCMP_UNO>},
     {"signbit", sign_bit},
-    {"copysign", [](Site& x) -> Ir { return x.b.CreateCopySign(x[0], x[1]); }},
     {"sqrt", square_root, 2},
     {"rsqrt", [](Site& x) { return x.b.CreateFDiv(x.constant(1), square_root(x)); }, 3},
     {"exp", [](Site& x) { return exponential(x, x[0]); }, 1},
@@ -175,6 +183,9 @@ constexpr auto kEmitters = std::to_array<Emitter>({
     {"gelu_tanh", gelu_tanh, 3},
     {"bounded", bounded},
     {"threefry", threefry, 0, 4},
+    {.name = "negative", .emit = negative, .moves = true},
+    {.name = "abs", .emit = absolute, .moves = true},
+    {.name = "copysign", .emit = copy_sign, .moves = true},
     {.name = "nextafter", .emit = next_after, .moves = true},
     {.name = "where", .emit = [](Site& x) { return x.b.CreateSelect(x[0], x[1], x[2]); }, .moves = true},
     {.name = "astype", .emit = [](Site& x) { return x[0]; }, .moves = true},

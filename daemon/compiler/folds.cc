@@ -33,6 +33,14 @@ Partial Combiner::combine(const Partial& earlier, const Partial& later) const {
     return {kind_of(dtype_) == Kind::kReal ? b_.CreateFMul(earlier.value, later.value)
                                            : b_.CreateMul(earlier.value, later.value)};
   }
+  if (earlier.position == nullptr && kind_of(dtype_) == Kind::kReal) {
+    // Any NaN will do, and the inner choice is one instruction.
+    llvm::Value* better =
+        b_.CreateFCmp(prefers_less(fold_) ? llvm::CmpInst::FCMP_OLT : llvm::CmpInst::FCMP_OGT,
+                      later.value, earlier.value);
+    return {b_.CreateSelect(b_.CreateFCmpUNO(later.value, later.value), later.value,
+                            b_.CreateSelect(better, later.value, earlier.value))};
+  }
   llvm::Value* replace = beats(later.value, earlier.value);
   Partial result{b_.CreateSelect(replace, later.value, earlier.value)};
   if (earlier.position != nullptr) {

@@ -67,7 +67,8 @@ class KernelEmitter {
       for (std::size_t i = 0; i < rows_.size(); ++i) {
         rows_[i].data = b_.CreatePtrAdd(origins_[i], b_.CreateMul(row, row_strides_[i]));
       }
-      return Carried{folds_rows(spec_) ? fold_row(state[0]) : map_row(row, state[0])};
+      row_ = row;
+      return Carried{folds_rows(spec_) ? fold_row(state[0]) : map_row(state[0])};
     });
     b_.CreateRet(end[0]);
   }
@@ -160,6 +161,9 @@ class KernelEmitter {
     Ir rest = b_.CreateAnd(function_->getArg(2), b_.lanes() - 1);
     Ir whole = b_.CreateSub(function_->getArg(2), rest);
     state = when(b_.CreateIsNotNull(whole), state, [&] {
+      for (std::size_t i = 0; i < rows_.size(); ++i) {
+        rows_[i].ahead = b_.look_ahead(rows_[i], row_, row_strides_[i], function_->getArg(2));
+      }
       return loop(whole, b_.lanes(), state, [&](Ir column, Carried next) {
         return step({column, nullptr, nullptr}, std::move(next));
       });
@@ -172,13 +176,13 @@ class KernelEmitter {
   }
 
   // Stores each element of a row, or folds it into the element of the output below it.
-  Ir map_row(Ir row, Ir faulted) {
+  Ir map_row(Ir faulted) {
     return along_row({faulted}, [&](Value value, const Lanes& lanes, Carried&) {
       if (spec_.sink.fold != Fold::kNone) {
         const bool positions = finds_position(spec_.sink.fold);
         const Partial best = combiner_.combine(
             {b_.load(output(), lanes).ir, positions ? b_.load(rows_.back(), lanes).ir : nullptr},
-            {value.ir, b_.splat(b_.CreateAdd(first_position(), row))});
+            {value.ir, b_.splat(b_.CreateAdd(first_position(), row_))});
         if (positions) b_.store({best.position, DType::kInt64}, rows_.back(), lanes);
         value.ir = best.value;
       }
@@ -222,6 +226,7 @@ class KernelEmitter {
   VectorBuilder b_;
   Combiner combiner_;
   llvm::Function* function_;
+  Ir row_ = nullptr;  // Its number.
   // By operand.
   llvm::SmallVector<Ir> origins_;
   llvm::SmallVector<Ir> row_strides_;

@@ -28,6 +28,8 @@ struct Row {
   llvm::Value* column_stride;
   DType dtype;
   Stride stride;
+  // From a vector's address to what should be prefetched with it. See VectorBuilder::look_ahead().
+  llvm::Value* ahead = nullptr;
 };
 
 class VectorBuilder : public llvm::IRBuilder<> {
@@ -52,6 +54,9 @@ class VectorBuilder : public llvm::IRBuilder<> {
   // What astype does. A conversion rounds once.
   Value convert(Value value, DType to);
 
+  // Row::ahead, for the row of this number in a block that is so many columns wide.
+  llvm::Value* look_ahead(const Row& row, llvm::Value* number, llvm::Value* row_stride,
+                          llvm::Value* columns);
   // Lanes past the row's end touch no memory outside it, and load some harmless value.
   Value load(const Row& row, const Lanes& lanes);
   void store(Value value, const Row& row, const Lanes& lanes);
@@ -79,7 +84,7 @@ class VectorBuilder : public llvm::IRBuilder<> {
   llvm::Value* round_to_odd_float(llvm::Value* wide);
   llvm::Value* saturate(Value real, DType to);
   llvm::Value* call_libdevice(std::string_view name, llvm::ArrayRef<llvm::Value*> arguments);
-  void prefetch(llvm::Value* address, DType dtype);
+  void prefetch(const Row& row, const Lanes& lanes);
   llvm::Value* vector_address(const Row& row, const Lanes& lanes);
   llvm::Value* lane_address(const Row& row, const Lanes& lanes, unsigned lane);
 

@@ -16,8 +16,10 @@ Tensor triangle(std::string_view op, const Tensor& x, std::int64_t diagonal, boo
   const Shape shape = x.shape();
   const std::int64_t rows = shape.end()[-2];
   const std::int64_t first = std::clamp(diagonal, -rows, shape.back());
-  const Tensor edge = expand_dims(arange(first, first + rows, 1, x.device()), 1);
-  const Tensor column = arange(shape.back(), x.device());
+  // Narrow positions are compared twice as fast.
+  const DType dtype = rows + shape.back() <= INT32_MAX ? DType::kInt32 : DType::kInt64;
+  const Tensor edge = expand_dims(arange(first, first + rows, 1, dtype, x.device()), 1);
+  const Tensor column = arange(0, shape.back(), 1, dtype, x.device());
   return where(upper ? column >= edge : column <= edge, x, false);
 }
 

@@ -82,7 +82,7 @@ Tensor pow(Operand a, Operand b) {
   if (Access::tensor(a) != nullptr && Access::tensor(b) == nullptr &&
       convert<double>(Access::scalar(b)) == 2) {
     const TensorSpec* const base = Access::state(*Access::tensor(a))->known_spec();
-    if (base != nullptr && kind_of(base->dtype) == Kind::kReal) return square(a);
+    if (base != nullptr && kind_of(base->dtype) >= kind_of(Access::scalar(b))) return square(a);
   }
   return call("pow", {a, b});
 }
