@@ -28,32 +28,13 @@ Status begin(Receiver& receiver, const TensorSpec& spec) {
   }
 }
 
-// The data comes back on the session's stream, which costs one round trip.
-void fetch_inline(TensorState& tensor, std::shared_ptr<FutureState> future, Receiver& receiver) {
-  Link& link = *tensor.link;
-  const std::size_t bytes = tensor.spec.bytes();
-  Reply reply = [&link, bytes, future = std::move(future), &receiver](const Answer& answer) {
-    link.release_inline_bytes(bytes);
+Reply into(std::shared_ptr<FutureState> future, Receiver& receiver) {
+  return [future = std::move(future), &receiver](const Answer& answer) {
     const Result<TensorSpec> spec = only_spec(answer);
-    Status status = spec.ok() ? begin(receiver, *spec) : spec.status();
-    if (status.ok() && answer.data.size() != spec->bytes()) {
-      status = failure(ErrorCode::kInternal, "the worker sent the wrong number of bytes");
-    }
-    if (status.ok() && bytes > 0) receiver.append(std::as_bytes(std::span(answer.data)));
+    const Status status = spec.ok() ? begin(receiver, *spec) : spec.status();
+    if (status.ok() && !answer.data.empty()) receiver.append(std::as_bytes(std::span(answer.data)));
     resolve(*future, status);
   };
-  TensorState* const input = &tensor;
-  try {
-    submit(link, {.name = "fetch",
-                  .device = tensor.device,
-                  .inputs = {&input, 1},
-                  .order = Issue::Order::kAlone,
-                  .reply = std::move(reply),
-                  .urgent = true});
-  } catch (...) {
-    link.release_inline_bytes(bytes);
-    throw;
-  }
 }
 
 // The data comes beside the stream, and doesn't hold that up.
@@ -158,6 +139,34 @@ void require_dtype(DType actual, DType wanted) {
       .error();
 }
 
+bool try_fetch_inline(TensorState& tensor, Issue how, Reply done) {
+  Link& link = *tensor.link;
+  if (tensor.known_spec() == nullptr) return false;
+  const std::size_t bytes = tensor.spec.bytes();
+  if (bytes > Limits::kChunkBytes || !link.reserve_inline_bytes(bytes)) return false;
+  TensorState* const input = &tensor;
+  how.name = "fetch";
+  how.device = tensor.device;
+  how.inputs = {&input, 1};
+  how.urgent = true;
+  how.reply = [&link, bytes, done = std::move(done)](Answer answer) {
+    link.release_inline_bytes(bytes);
+    const Result<TensorSpec> spec = only_spec(answer);
+    answer.status = spec.status();
+    if (spec.ok() && (spec->bytes() != bytes || answer.data.size() != bytes)) {
+      answer.status = failure(ErrorCode::kInternal, "the worker sent the wrong number of bytes");
+    }
+    done(std::move(answer));
+  };
+  try {
+    submit(link, std::move(how));
+  } catch (...) {
+    link.release_inline_bytes(bytes);
+    throw;
+  }
+  return true;
+}
+
 void start_export(TensorState& tensor, Issue how, Exported done) {
   auto held = std::make_shared<TensorState>(tensor.link, tensor.device);
   TensorState* const input = &tensor;
@@ -194,10 +203,8 @@ void Tensor::start_fetch(std::optional<DType> dtype, std::shared_ptr<detail::Fut
                          detail::Receiver& receiver) const {
   const TensorSpec* const spec = state_->known_spec();
   if (spec != nullptr && dtype) detail::require_dtype(spec->dtype, *dtype);
-  if (spec != nullptr && spec->bytes() <= Limits::kChunkBytes &&
-      state_->link->reserve_inline_bytes(spec->bytes())) {
-    detail::fetch_inline(*state_, std::move(future), receiver);
-  } else {
+  if (!detail::try_fetch_inline(*state_, {.name = {}, .order = detail::Issue::Order::kAlone},
+                                detail::into(future, receiver))) {
     detail::fetch_beside(*state_, std::move(future), receiver);
   }
 }

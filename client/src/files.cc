@@ -18,7 +18,13 @@ namespace {
 
 using detail::Access;
 using detail::TensorState;
-using Export = Result<std::shared_ptr<TensorState>>;
+
+// A tensor to save: held on its worker, or else here already.
+struct Source {
+  TensorSpec spec;
+  std::shared_ptr<TensorState> held = nullptr;
+  std::string bytes = {};
+};
 
 // A save has four such pieces on their way, whatever the size of the file. Small tensors take up
 // less, though each at least a chunk.
@@ -43,16 +49,21 @@ class PieceQueue {
   PieceQueue(TensorWriter& writer, detail::FutureState& progress)
       : writer_(writer), progress_(progress) {}
 
-  Status add(const std::shared_ptr<TensorState>& source) {
-    for (std::size_t offset = 0; offset < source->spec.bytes(); offset += kSavePieceBytes) {
-      const std::size_t bytes = std::min(kSavePieceBytes, source->spec.bytes() - offset);
+  Status add(const Source& source) {
+    for (std::size_t offset = 0; offset < source.spec.bytes(); offset += kSavePieceBytes) {
+      const std::size_t bytes = std::min(kSavePieceBytes, source.spec.bytes() - offset);
       OPCHAIN_RETURN_IF_FAILED(write_until(kSaveWindowBytes - weight_of(bytes)));
       const auto piece = std::make_shared<Piece>();
       piece->bytes.reserve(bytes);
       queue_.emplace_back(piece, piece->fetched.get_future());
       weight_ += weight_of(bytes);
-      source->link->download({
-          .source = source,
+      if (source.held == nullptr) {
+        piece->bytes.append_range(std::as_bytes(std::span(source.bytes)));
+        piece->fetched.set_value({});
+        continue;
+      }
+      source.held->link->download({
+          .source = source.held,
           .offset = offset,
           .end = offset + bytes,
           .receive = [piece](auto chunk) { piece->bytes.append_range(chunk); },
@@ -99,19 +110,39 @@ Status one_of(Status first, Status second, detail::FailureLedger& ledger) {
 }
 
 struct Save {
+  // The ops are on the caller's chains, so a save is skipped just as on a worker.
+  void add(const std::string& name, TensorState& tensor) {
+    const auto found = std::make_shared<std::promise<Result<Source>>>();
+    exports.emplace_back(name, found->get_future());
+    const detail::Issue how{.name = {}, .guarded = true};
+    const TensorSpec* const spec = tensor.known_spec();
+    if (spec != nullptr && spec->bytes() <= std::min(inline_room, Limits::kMinBulkBytes) &&
+        detail::try_fetch_inline(tensor, how, [found, spec = *spec](detail::Answer answer) {
+          if (!answer.status.ok()) return found->set_value(answer.status);
+          found->set_value(Source{spec, nullptr, std::move(answer.data)});
+        })) {
+      inline_room -= spec->bytes();
+      return;
+    }
+    detail::start_export(tensor, how, [found](Result<std::shared_ptr<TensorState>> held) {
+      if (!held.ok()) return found->set_value(held.status());
+      found->set_value(Source{(*held)->spec, *held});
+    });
+  }
+
   Status write(detail::FutureState& progress) {
-    std::vector<std::shared_ptr<TensorState>> sources;
+    std::vector<Source> sources;
     std::vector<TensorInfo> infos;
     Status failed;
     for (auto& [name, exported] : std::exchange(exports, {})) {
-      const Export source = exported.get();
+      Result<Source> source = exported.get();
       if (!source.ok()) {
         failed = one_of(failed, source.status(), progress.context()->failures);
         continue;
       }
-      sources.push_back(*source);
-      progress.total_bytes += (*source)->spec.bytes();
-      infos.push_back((*source)->spec.info(name));
+      progress.total_bytes += source->spec.bytes();
+      infos.push_back(source->spec.info(name));
+      sources.push_back(*std::move(source));
     }
     if (!failed.ok()) {
       ErrorDetails details = failed.details();
@@ -121,15 +152,15 @@ struct Save {
     const auto writer = Folder::anywhere()->create(path, infos);
     if (!writer.ok()) return writer.status();
     PieceQueue pieces(**writer, progress);
-    for (std::shared_ptr<TensorState>& source : sources) {
-      OPCHAIN_RETURN_IF_FAILED(pieces.add(std::exchange(source, nullptr)));
-    }
+    for (Source& source : sources) OPCHAIN_RETURN_IF_FAILED(pieces.add(std::exchange(source, {})));
     OPCHAIN_RETURN_IF_FAILED(pieces.write_until(0));
     return (*writer)->commit();
   }
 
   std::filesystem::path path;
-  std::vector<std::pair<std::string, std::future<Export>>> exports;
+  std::vector<std::pair<std::string, std::future<Result<Source>>>> exports;
+  // Small tensors come on the stream at once, and wait here for their turn.
+  std::size_t inline_room = kSavePieceBytes;
 };
 
 }  // namespace
@@ -176,15 +207,9 @@ Future<void> save_async(const std::filesystem::path& path, const TensorMap& tens
   std::unique_lock order(context->save_order, std::try_to_lock);
   if (!order) detail::wait_until([&](Duration timeout) { return order.try_lock_for(timeout); });
 
-  // The exports are on the caller's chains, so a save is skipped just as on a worker.
   const auto job = std::make_shared<Save>();
   job->path = path.empty() ? path : std::filesystem::absolute(path);
-  for (const auto& [name, tensor] : tensors) {
-    const auto exported = std::make_shared<std::promise<Export>>();
-    job->exports.emplace_back(name, exported->get_future());
-    detail::start_export(*Access::real(tensor), {.name = {}, .guarded = true},
-                         [exported](Export source) { exported->set_value(std::move(source)); });
-  }
+  for (const auto& [name, tensor] : tensors) job->add(name, *Access::real(tensor));
 
   auto future = std::make_shared<detail::FutureValue<void>>(context);
   const std::uint64_t scope = detail::ChainOwner::current().scope();
