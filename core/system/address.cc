@@ -2,7 +2,6 @@
 
 #include <absl/strings/ascii.h>
 #include <arpa/inet.h>
-#include <netdb.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -144,13 +143,6 @@ std::string to_string(const Address& address) {
       address.host.find(':') == kNone ? address.host : '[' + address.host + ']';
   return fmt::format("{}{}{}:{}", address.name, address.name.empty() ? "" : "@", host,
                      address.port);
-}
-
-std::string numeric_host(const sockaddr* address, std::size_t size) {
-  if (address->sa_family != AF_INET && address->sa_family != AF_INET6) return "";
-  std::array<char, NI_MAXHOST> host = {};
-  ::getnameinfo(address, size, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST);
-  return host.data();
 }
 
 std::string host_name() {

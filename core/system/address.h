@@ -1,8 +1,6 @@
 // Where a worker listens: unix:PATH, host:port or [v6]:port, the last two also after NAME@.
 #pragma once
 
-#include <sys/socket.h>
-
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -37,9 +35,6 @@ struct Address {
 Result<Address> parse_address(std::string_view text);
 // The form that parse_address() reads.
 std::string to_string(const Address& address);
-
-// The IP address as text, or nothing for another family.
-std::string numeric_host(const sockaddr* address, std::size_t size);
 
 // What this machine calls itself. It is for labels, and is never looked up.
 std::string host_name();

@@ -2,18 +2,18 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
-#include <netdb.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <cstdlib>
 #include <deque>
 #include <map>
 #include <mutex>
+#include <ranges>
 
 #include "core/system/secrets.h"
+#include "core/system/socket_address.h"
 #include "core/text.h"
 
 namespace opchain {
@@ -26,26 +26,20 @@ Status blame(std::string_view variable, const Status& error) {
 
 // One family only, since a host that has both would otherwise count as two workers.
 Result<std::vector<Address>> look_up_all(const Address& all) {
-  addrinfo hints{};
-  hints.ai_socktype = SOCK_STREAM;
-  addrinfo* first = nullptr;
-  if (const int error = ::getaddrinfo(all.host.c_str(), nullptr, &hints, &first); error != 0) {
+  const Result<std::vector<SocketAddress>> found = look_up(all);
+  if (!found.ok()) {
     return failure(ErrorCode::kWorkerLost, "found no workers under the name {}: {}",
-                   quote(all.host), ::gai_strerror(error));
+                   quote(all.host), found.status().message());
   }
-  const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owner(first, ::freeaddrinfo);
 
   // A socket address is big-endian, so its bytes sort as its number does.
   std::map<std::string_view, Address> v4;
   std::map<std::string_view, Address> v6;
-  for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
-    const std::string_view bytes(reinterpret_cast<const char*>(entry->ai_addr), entry->ai_addrlen);
-    (entry->ai_family == AF_INET ? v4 : v6)[bytes] = {
-        "", numeric_host(entry->ai_addr, entry->ai_addrlen), all.port, all.name};
+  for (const auto& [storage, size, numeric] : *found) {
+    const std::string_view bytes(reinterpret_cast<const char*>(&storage), size);
+    (storage.ss_family == AF_INET ? v4 : v6)[bytes] = {"", numeric.host, all.port, all.name};
   }
-  std::vector<Address> workers;
-  for (const auto& [bytes, address] : v4.empty() ? v6 : v4) workers.push_back(address);
-  return workers;
+  return std::ranges::to<std::vector>(std::views::values(v4.empty() ? v6 : v4));
 }
 
 Result<std::vector<Address>> parse_addresses(const std::vector<std::string>& texts) {

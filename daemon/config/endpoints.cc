@@ -1,31 +1,8 @@
 #include "daemon/config/endpoints.h"
 
-#include <netdb.h>
-#include <netinet/in.h>
-
 #include <algorithm>
-#include <array>
-#include <cstring>
-#include <memory>
 
 namespace opchain::daemon {
-namespace {
-
-bool is_loopback(const sockaddr& address) {
-  if (address.sa_family == AF_INET6) {
-    return IN6_IS_ADDR_LOOPBACK(&reinterpret_cast<const sockaddr_in6&>(address).sin6_addr);
-  }
-  const in_addr_t ip = ntohl(reinterpret_cast<const sockaddr_in&>(address).sin_addr.s_addr);
-  return ip >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-}
-
-SocketAddress to_endpoint(const addrinfo& info) {
-  SocketAddress endpoint{{}, info.ai_addrlen, numeric_host(info.ai_addr, info.ai_addrlen)};
-  std::memcpy(&endpoint.storage, info.ai_addr, info.ai_addrlen);
-  return endpoint;
-}
-
-}  // namespace
 
 Result<std::vector<SocketAddress>> permitted_endpoints(const Address& listener,
                                                        const Config& config) {
@@ -37,28 +14,21 @@ Result<std::vector<SocketAddress>> permitted_endpoints(const Address& listener,
         to_string(listener));
   }
 
-  addrinfo hints = {};
-  hints.ai_socktype = SOCK_STREAM;
-  addrinfo* found = nullptr;
-  const std::string port = std::to_string(listener.port);
-  if (const int error = ::getaddrinfo(listener.host.c_str(), port.c_str(), &hints, &found)) {
-    return invalid("cannot resolve {}: {}", listener.host, ::gai_strerror(error));
-  }
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, ::freeaddrinfo);
+  const Result<std::vector<SocketAddress>> found = look_up(listener);
+  if (!found.ok()) return invalid("cannot resolve {}: {}", listener.host, found.status().message());
 
   std::vector<SocketAddress> endpoints;
-  for (; found != nullptr; found = found->ai_next) {
-    SocketAddress endpoint = to_endpoint(*found);
-    if (!config.tls && !config.trusted_network && !is_loopback(*found->ai_addr)) {
+  for (const SocketAddress& endpoint : *found) {
+    const Address& ip = endpoint.numeric;
+    if (!config.tls && !config.trusted_network && !ip.is_loopback()) {
       return invalid(
           "{}{} is beyond loopback, and the token and all data would travel unencrypted; give "
           "credentials from `opchainctl credentials create` or, if you "
           "trust that network, say so with --trusted-network or `trusted_network: true`",
-          to_string(listener), endpoint.ip == listener.host ? "" : " (" + endpoint.ip + ")");
+          to_string(listener), ip.host == listener.host ? "" : " (" + ip.host + ")");
     }
-    if (!std::ranges::contains(endpoints, endpoint.ip, &SocketAddress::ip)) {
-      endpoints.push_back(std::move(endpoint));
-    }
+    if (!std::ranges::contains(endpoints, ip, &SocketAddress::numeric))
+      endpoints.push_back(endpoint);
   }
   return endpoints;
 }

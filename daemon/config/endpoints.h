@@ -1,20 +1,12 @@
 // What a TCP listener's address stands for, and whether the worker may listen there.
 #pragma once
 
-#include <sys/socket.h>
-
-#include <string>
 #include <vector>
 
+#include "core/system/socket_address.h"
 #include "daemon/config/config.h"
 
 namespace opchain::daemon {
-
-struct SocketAddress {
-  sockaddr_storage storage;
-  socklen_t size;
-  std::string ip;  // For messages.
-};
 
 // Every IP address of `listener`, once. Fails without a token, and without TLS or trusted_network
 // if any of them is beyond loopback. This is the only way to get something to bind, so a name that

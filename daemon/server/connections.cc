@@ -3,7 +3,7 @@
 #include <absl/strings/str_replace.h>
 #include <fcntl.h>
 #include <linux/tcp.h>
-#include <netdb.h>
+#include <netinet/in.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -12,8 +12,8 @@
 #include <array>
 
 #include "core/limits.h"
-#include "core/system/address.h"
 #include "core/system/descriptor.h"
+#include "core/system/socket_address.h"
 
 namespace opchain::daemon {
 namespace {
@@ -53,15 +53,8 @@ std::string without_zone(std::string address) {
 }  // namespace
 
 std::string remote_address(int socket) {
-  sockaddr_storage address = {};
-  socklen_t size = sizeof address;
-  auto* const generic = reinterpret_cast<sockaddr*>(&address);
-  const std::string host =
-      ::getpeername(socket, generic, &size) == 0 ? numeric_host(generic, size) : "";
-  if (host.empty()) return "";
-  // The port is in the same place in both families.
-  const std::uint16_t port = ntohs(reinterpret_cast<const sockaddr_in&>(address).sin_port);
-  return without_zone(to_string(Address{.host = host, .port = port}));
+  const std::optional<Address> peer = remote_end(socket);
+  return peer ? without_zone(to_string(*peer)) : "";
 }
 
 std::string remote_address(std::string_view grpc_peer) {

@@ -1,8 +1,7 @@
 #include "proto/bulk/dialer.h"
 
-#include <sys/socket.h>
-
 #include "core/limits.h"
+#include "core/system/socket_address.h"
 #include "proto/bulk/tls_pipe.h"
 
 namespace opchain::wire {
@@ -15,15 +14,9 @@ constexpr auto kConnectPatience = 1500ms;
 constexpr std::size_t kTransferRingBytes = 1 * kMiB;
 
 bool ends_share_address(const Descriptor& socket) {
-  const auto host = [&](auto get) {
-    sockaddr_storage address = {};
-    socklen_t size = sizeof address;
-    auto* const generic = reinterpret_cast<sockaddr*>(&address);
-    return Address{.host =
-                       get(socket.get(), generic, &size) == 0 ? numeric_host(generic, size) : ""};
-  };
-  const Address peer = host(::getpeername);
-  return peer.is_loopback() || (!peer.host.empty() && peer == host(::getsockname));
+  const std::optional<Address> peer = remote_end(socket.get());
+  const std::optional<Address> own = local_end(socket.get());
+  return peer && (peer->is_loopback() || (own && own->host == peer->host));
 }
 
 // Whoever has seen a worker's abstract name could take it on another host, and be sent its clients'

@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <ifaddrs.h>
 #include <net/if.h>
-#include <netdb.h>
 #include <netinet/in.h>
 
 #include <filesystem>
@@ -11,6 +10,7 @@
 
 #include "core/system/environment.h"
 #include "core/system/secrets.h"
+#include "core/system/socket_address.h"
 #include "core/text.h"
 
 namespace opchain::daemon::nccl {
@@ -35,32 +35,21 @@ std::string_view bytes_of(const sockaddr& address) {
 
 // Nothing for loopback, and for an address that isn't this host's.
 std::optional<Interface> interface_of(const Address& address) {
-  const addrinfo hints{.ai_flags = 0,
-                       .ai_family = AF_UNSPEC,
-                       .ai_socktype = SOCK_STREAM,
-                       .ai_protocol = 0,
-                       .ai_addrlen = 0,
-                       .ai_addr = nullptr,
-                       .ai_canonname = nullptr,
-                       .ai_next = nullptr};
-  addrinfo* found = nullptr;
-  if (address.is_unix() || ::getaddrinfo(address.host.c_str(), nullptr, &hints, &found) != 0) {
-    return std::nullopt;
-  }
-  const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> wanted(found, ::freeaddrinfo);
+  if (address.is_unix()) return std::nullopt;
+  const Result<std::vector<SocketAddress>> found = look_up(address);
+  if (!found.ok()) return std::nullopt;
   ifaddrs* first = nullptr;
   if (::getifaddrs(&first) != 0) return std::nullopt;
   const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> interfaces(first, ::freeifaddrs);
 
-  for (; found != nullptr; found = found->ai_next) {
-    const std::string_view host = bytes_of(*found->ai_addr);
-    if (host.find_first_not_of('\0') == std::string_view::npos) {
-      return Interface{"", found->ai_family};
-    }
+  for (const SocketAddress& wanted : *found) {
+    const int family = wanted.storage.ss_family;
+    if (wanted.numeric.is_wildcard()) return Interface{"", family};
+    const std::string_view host = bytes_of(reinterpret_cast<const sockaddr&>(wanted.storage));
     for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
-      if (each->ifa_addr != nullptr && each->ifa_addr->sa_family == found->ai_family &&
+      if (each->ifa_addr != nullptr && each->ifa_addr->sa_family == family &&
           (each->ifa_flags & IFF_LOOPBACK) == 0 && bytes_of(*each->ifa_addr) == host) {
-        return Interface{each->ifa_name, found->ai_family};
+        return Interface{each->ifa_name, family};
       }
     }
   }
