@@ -61,7 +61,8 @@ Async<Result<std::unique_ptr<Pipe>>> dial_bulk(Reactor& reactor, BulkRoute route
   co_return open_socket_pipe(std::move(*socket), Channel::kTcp);
 }
 
-PipePool::Call::Call(PipePool& pool, std::string key, std::unique_ptr<Pipe> pipe, bool is_new)
+PipePool::Call::Call(PipePool& pool, std::optional<std::string> key, std::unique_ptr<Pipe> pipe,
+                     bool is_new)
     : Conversation(pool.reactor_, std::move(pipe)),
       pool(pool),
       key(std::move(key)),
@@ -71,8 +72,8 @@ PipePool::Call::Call(PipePool& pool, std::string key, std::unique_ptr<Pipe> pipe
 
 PipePool::Call::~Call() {
   pool.calls_.erase(this);
-  if (pool.closed_ || key.empty()) return;
-  Kept& kept = pool.touch(key);
+  if (pool.closed_ || !key) return;
+  Kept& kept = pool.touch(*key);
   // Something else listens there.
   if (is_new && asked && !answered && !timed_out && !pipe().severed()) kept.unreachable = true;
   if (finished && !pipe().severed() && kept.pipes.size() < Limits::kMaxIdlePipes) {
@@ -105,7 +106,7 @@ Async<std::unique_ptr<PipePool::Call>> PipePool::open_shared(BulkRoute route,
                                                              std::size_t ring_bytes) {
   Result<std::unique_ptr<Pipe>> pipe = co_await dial_local(reactor_, route, ring_bytes);
   if (closed_ || !pipe.ok()) co_return nullptr;
-  co_return std::make_unique<Call>(*this, "", std::move(*pipe), true);
+  co_return std::make_unique<Call>(*this, std::nullopt, std::move(*pipe), true);
 }
 
 PipePool::Kept& PipePool::touch(const std::string& key) {

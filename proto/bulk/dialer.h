@@ -21,12 +21,12 @@ class PipePool {
  public:
   // A pipe that has been lent out.
   struct Call : Conversation {
-    Call(PipePool& pool, std::string key, std::unique_ptr<Pipe> pipe, bool is_new);
+    Call(PipePool& pool, std::optional<std::string> key, std::unique_ptr<Pipe> pipe, bool is_new);
     ~Call();
 
     PipePool& pool;
-    // Empty for a pipe that isn't to be kept.
-    const std::string key;
+    // What the pool is to keep it under afterwards, if at all.
+    const std::optional<std::string> key;
     // Whether nothing has been said on it before.
     const bool is_new;
     // Set when the last request has been seen through, so that the pipe can serve again.
