@@ -205,23 +205,35 @@ void Endpoint::write_soon() {
   });
 }
 
+const v1::Report* Endpoint::next_report() {
+  v1::Report* const report = outbox_.next();
+  if (report != nullptr) report->set_acknowledged(acknowledged_ = taken_);
+  return report;
+}
+
+const v1::Report* Endpoint::write_ring(const std::shared_ptr<StreamCall>& call) {
+  wire::MessageRing& ring = *call->ring;
+  while (ring.flush()) {
+    const v1::Report* const report = next_report();
+    if (report == nullptr) break;
+    report->SerializeToString(&call->report);
+    ring.send(call->report);
+    expect_more(call);
+  }
+  return ring.take_bell() ? &v1::Report::default_instance() : nullptr;
+}
+
 wire::Detached Endpoint::write_reports(std::shared_ptr<Endpoint> self,
                                        std::shared_ptr<StreamCall> call) {
   co_await call->idle;
   for (bool open = true; open && self->stream_ == call.get();) {
-    std::optional<wire::MessageRing>& ring = call->ring;
-    const bool has_room = !ring || ring->flush();
-    v1::Report* const report = has_room ? self->outbox_.next() : nullptr;
-    if (report != nullptr) report->set_acknowledged(self->acknowledged_ = self->taken_);
-    if (report != nullptr && ring) {
-      report->SerializeToString(&call->report);
-      ring->send(call->report);
-      self->expect_more(call);
-    } else if (report != nullptr || (ring && ring->take_bell())) {
-      call->stream.Write(ring ? v1::Report::default_instance() : *report, call->step.begin());
+    const v1::Report* const message = call->ring ? self->write_ring(call) : self->next_report();
+    const bool backlogged = call->ring && call->ring->backlogged();
+    if (message != nullptr) {
+      call->stream.Write(*message, call->step.begin());
       open = co_await call->step;
       self->expect_more(call);
-    } else if (has_room && self->session_ == nullptr) {
+    } else if (self->session_ == nullptr && !backlogged) {
       break;
     } else {
       call->idle.begin();

@@ -73,6 +73,10 @@ class Endpoint final : public SessionListener, public std::enable_shared_from_th
   bool read_ring(StreamCall& call);
   Status take(v1::Batch& batch);
   Status submit(v1::Op& op);
+  // Null if there is no news. It lasts until the next call.
+  const v1::Report* next_report();
+  // Sends the reports that fit. Returns the bell for gRPC to carry, if one is owed.
+  const v1::Report* write_ring(const std::shared_ptr<StreamCall>& call);
   static wire::Detached write_reports(std::shared_ptr<Endpoint> self,
                                       std::shared_ptr<StreamCall> call);
   // After the current turn, so that one report has all its news.
