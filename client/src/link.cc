@@ -189,6 +189,11 @@ void Link::send(bool now) {
   }
 }
 
+void Link::hurry() {
+  const std::lock_guard lock(mutex_);
+  if (batcher_.has_ops()) send(true);
+}
+
 // The caller's own thread writes, which saves a hand-off.
 void Link::write() {
   if (stream_ == nullptr) return;

@@ -92,9 +92,11 @@ class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
 
   // For a thread that is about to wait. If it gets a ring, it calls read_ring() whenever that is
   // readable, and leave() when it stops looking.
-  std::shared_ptr<wire::MessageRing> attend(bool hurry);
+  std::shared_ptr<wire::MessageRing> attend();
   void read_ring(wire::MessageRing& ring);
   void leave();
+  // Sends the open batch now, if it has any op.
+  void hurry();
 
   enum class Tick { kWatch, kBusy, kDone };
   Tick tick();

@@ -15,9 +15,9 @@ LinkList::Attendance::Attendance(LinkList& list) {
   for (const std::weak_ptr<Link>& known : list.links_) {
     std::shared_ptr<Link> link = known.lock();
     if (link == nullptr) continue;
-    if (std::shared_ptr<wire::MessageRing> ring = link->attend(list.links_.size() > 1)) {
-      attended_.emplace_back(std::move(link), std::move(ring));
-    }
+    std::shared_ptr<wire::MessageRing> ring = link->attend();
+    if (list.links_.size() > 1) link->hurry();
+    if (ring != nullptr) attended_.emplace_back(std::move(link), std::move(ring));
   }
 }
 

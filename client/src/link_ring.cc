@@ -40,15 +40,12 @@ void Link::read_ring(wire::MessageRing& ring) {
   write();
 }
 
-std::shared_ptr<wire::MessageRing> Link::attend(bool hurry) {
+std::shared_ptr<wire::MessageRing> Link::attend() {
   const std::lock_guard lock(mutex_);
-  const bool polls = ring_ != nullptr && !replies_.empty();
-  if (polls) {
-    ++attendants_;
-    ring_->start_polling();
-  }
-  if (hurry && batcher_.has_ops()) send(true);
-  return polls ? ring_ : nullptr;
+  if (ring_ == nullptr || replies_.empty()) return nullptr;
+  ++attendants_;
+  ring_->start_polling();
+  return ring_;
 }
 
 void Link::leave() {
