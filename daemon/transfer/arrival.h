@@ -17,6 +17,11 @@ class Arrival final : public Event {
       ended_.open();
     });
   }
+  // For work that ends with a call instead.
+  std::function<void(Status)> callback() {
+    return [this](Status status) { signal(std::move(status)); };
+  }
+
   wire::Async<Status> wait() {
     co_await ended_;
     co_return status_;

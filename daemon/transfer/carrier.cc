@@ -1,5 +1,7 @@
 #include "daemon/transfer/carrier.h"
 
+#include "daemon/transfer/arrival.h"
+
 namespace opchain::daemon {
 namespace {
 
@@ -19,7 +21,11 @@ class Carrier::StagedWire final : public Wire {
   // `incoming` is null for a send.
   StagedWire(Carrier& carrier, Staging& staging, wire::Conversation& conversation,
              wire::Incoming* incoming)
-      : staging(staging), carrier_(carrier), conversation_(conversation), incoming_(incoming) {
+      : staging(staging),
+        ended(conversation.reactor()),
+        carrier_(carrier),
+        conversation_(conversation),
+        incoming_(incoming) {
     carrier_.staged_[&conversation_] = this;
   }
   ~StagedWire() { carrier_.staged_.erase(&conversation_); }
@@ -35,16 +41,8 @@ class Carrier::StagedWire final : public Wire {
   }
   void sever() override { conversation_.pipe().sever(); }
 
-  Done callback() {
-    return [this](const Status& ending) {
-      status = ending;
-      conversation_.reactor().post([this] { ended.open(); });
-    };
-  }
-
   Staging& staging;
-  wire::Latch ended;
-  Status status;
+  Arrival ended;
 
  private:
   Carrier& carrier_;
@@ -74,18 +72,16 @@ wire::Async<Status> Carrier::send(wire::Conversation& conversation, const HeldTe
   if (!stages(source.device))
     co_return co_await conversation.write_elements(source.view, first, end);
   StagedWire wire(*this, *stagings_[source.device], conversation, nullptr);
-  wire.staging.send(source.view, first, end, wire, peer, wire.callback());
-  co_await wire.ended;
-  co_return wire.status;
+  wire.staging.send(source.view, first, end, wire, peer, wire.ended.callback());
+  co_return co_await wire.ended.wait();
 }
 
 wire::Async<Status> Carrier::receive(wire::Incoming& incoming, const HeldTensor& destination,
                                      std::uint64_t peer) {
   if (stages(destination.device)) {
     StagedWire wire(*this, *stagings_[destination.device], incoming.conversation(), &incoming);
-    wire.staging.receive(destination.view, wire, peer, wire.callback());
-    co_await wire.ended;
-    co_return wire.status;
+    wire.staging.receive(destination.view, wire, peer, wire.ended.callback());
+    co_return co_await wire.ended.wait();
   }
   std::span<std::byte> rest(destination.view.data, destination.view.bytes());
   if (destination.view.dtype != DType::kBool) co_return co_await incoming.read(rest);

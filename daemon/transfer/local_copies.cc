@@ -36,10 +36,6 @@ class MemoryWire final : public Wire {
   void await_sender(Done done) override { answer(std::move(done)); }
   void sever() override { severed_ = true; }
 
-  Done callback() {
-    return [this](Status status) { ended.signal(std::move(status)); };
-  }
-
   Arrival ended;
 
  private:
@@ -83,7 +79,7 @@ wire::Async<Status> Carrier::read(std::uint32_t device, const TensorView& source
   if (!status.ok()) co_return status;
   const TensorView out = dense_view({source.dtype, Dims(1, count)}, host);
   MemoryWire wire(reactor_, *stagings_[device], out, abandoned);
-  stagings_[device]->send(source, first, first + count, wire, kSelf, wire.callback());
+  stagings_[device]->send(source, first, first + count, wire, kSelf, wire.ended.callback());
   co_return co_await wire.ended.wait();
 }
 
@@ -94,7 +90,7 @@ wire::Async<Status> Carrier::write(const TensorView& host, std::uint32_t device,
   const Status status = co_await settle(device, destination, Access::kWrite, abandoned);
   if (!status.ok()) co_return status;
   MemoryWire wire(reactor_, *stagings_[device], host, abandoned);
-  stagings_[device]->receive(dense_view(host, destination), wire, kSelf, wire.callback());
+  stagings_[device]->receive(dense_view(host, destination), wire, kSelf, wire.ended.callback());
   co_return co_await wire.ended.wait();
 }
 
