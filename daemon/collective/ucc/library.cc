@@ -73,21 +73,9 @@ Result<Api> find_api(void* library) {
     if (function == nullptr) missing = name;
   };
   Api api = {};
-  find(api.status_string, "ucc_status_string");
-  find(api.lib_config_read, "ucc_lib_config_read");
-  find(api.lib_config_release, "ucc_lib_config_release");
-  find(api.init_version, "ucc_init_version");
-  find(api.context_config_read, "ucc_context_config_read");
-  find(api.context_config_release, "ucc_context_config_release");
-  find(api.context_create, "ucc_context_create");
-  find(api.context_progress, "ucc_context_progress");
-  find(api.context_destroy, "ucc_context_destroy");
-  find(api.team_create_post, "ucc_team_create_post");
-  find(api.team_create_test, "ucc_team_create_test");
-  find(api.team_destroy, "ucc_team_destroy");
-  find(api.collective_init, "ucc_collective_init");
-  find(api.collective_post, "ucc_collective_post");
-  find(api.collective_finalize, "ucc_collective_finalize");
+#define OPCHAIN_FIND(name) find(api.name, "ucc_" #name);
+  OPCHAIN_UCC_FUNCTIONS(OPCHAIN_FIND)
+#undef OPCHAIN_FIND
   if (missing != nullptr) return invalid("this host's UCC has no {}", missing);
   return api;
 }

@@ -11,23 +11,20 @@
 
 namespace opchain::daemon::ucc {
 
+// clang-format off
+#define OPCHAIN_UCC_FUNCTIONS(X) \
+  X(status_string) X(lib_config_read) X(lib_config_release) X(init_version) \
+  X(context_config_read) X(context_config_release) X(context_create) X(context_progress) \
+  X(context_destroy) X(team_create_post) X(team_create_test) X(team_destroy) X(collective_init) \
+  X(collective_post) X(collective_finalize)
+// clang-format on
+
 // Each is UCC's function of that name, with "ucc_" in front.
 struct Api {
-  decltype(&ucc_status_string) status_string;
-  decltype(&ucc_lib_config_read) lib_config_read;
-  decltype(&ucc_lib_config_release) lib_config_release;
-  decltype(&ucc_init_version) init_version;
-  decltype(&ucc_context_config_read) context_config_read;
-  decltype(&ucc_context_config_release) context_config_release;
-  decltype(&ucc_context_create) context_create;
-  decltype(&ucc_context_progress) context_progress;
-  decltype(&ucc_context_destroy) context_destroy;
-  decltype(&ucc_team_create_post) team_create_post;
-  decltype(&ucc_team_create_test) team_create_test;
-  decltype(&ucc_team_destroy) team_destroy;
-  decltype(&ucc_collective_init) collective_init;
-  decltype(&ucc_collective_post) collective_post;
-  decltype(&ucc_collective_finalize) collective_finalize;
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define OPCHAIN_DECLARE(name) decltype(&ucc_##name) name;
+  OPCHAIN_UCC_FUNCTIONS(OPCHAIN_DECLARE)
+#undef OPCHAIN_DECLARE
 };
 
 // UCC's own state is the process's, so there is one of these, for any thread. It is never
