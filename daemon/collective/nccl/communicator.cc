@@ -104,8 +104,11 @@ Status Communicator::serve() {
       return !tasks_.empty() && (in_flight_ == 0 || Clock::now() < progressed_ + kWatch);
     };
     const auto has_news = [&] { return ending_ != Ending::kNone || may_launch(); };
-    in_flight_ == 0 ? changed_.wait(lock, has_news)
-                    : void(changed_.wait_for(lock, kWatch, has_news));
+    if (in_flight_ == 0) {
+      changed_.wait(lock, has_news);
+    } else {
+      changed_.wait_for(lock, kWatch, has_news);
+    }
     if (ending_ == Ending::kOrderly) return {};
     if (ending_ == Ending::kAbort) return failure(ErrorCode::kCancelled, "aborted");
     if (!may_launch()) {

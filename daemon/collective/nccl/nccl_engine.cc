@@ -147,7 +147,7 @@ class NcclEngine final : public Engine, private Communicator::Listener {
   // One that the leader has yet to announce does no harm, unless it then does.
   void forget(Key key) {
     calls_.erase(key);
-    if (std::ranges::count(announced_, key) + std::ranges::count(launched_, key) > 0) {
+    if (std::ranges::contains(announced_, key) || std::ranges::contains(launched_, key)) {
       failed(abandoned());
     }
   }
