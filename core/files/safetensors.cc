@@ -88,6 +88,16 @@ Status check_coverage(const InputFile& file, std::span<const Entry> entries,
   return {};
 }
 
+// `start` is where the header ends.
+std::vector<Placement> placements_of(std::span<const Entry> entries, std::int64_t start) {
+  std::vector<Placement> placements;
+  for (const Entry& entry : entries) {
+    const std::int64_t begin = entry.data_offsets[0];
+    placements.push_back({start + begin, entry.data_offsets[1] - begin});
+  }
+  return placements;
+}
+
 Status check_names(std::span<const TensorInfo> tensors) {
   absl::flat_hash_set<std::string> names;
   for (const TensorInfo& tensor : tensors) {
@@ -118,10 +128,7 @@ Result<Contents> read_header(const InputFile& file) {
   }
   const std::int64_t start = kLengthBytes + static_cast<std::int64_t>(length);
   OPCHAIN_RETURN_IF_FAILED(check_coverage(file, *entries, file.size() - start));
-  for (const Entry& entry : *entries) {
-    const std::int64_t begin = entry.data_offsets[0];
-    contents.placements.push_back({start + begin, entry.data_offsets[1] - begin});
-  }
+  contents.placements = placements_of(*entries, start);
   return contents;
 }
 
@@ -152,13 +159,8 @@ Result<Blueprint> plan(std::span<const TensorInfo> tensors) {
   }
 
   const auto length = std::bit_cast<std::array<char, kLengthBytes>>(std::uint64_t{json.size()});
-  Blueprint blueprint{std::string(length.begin(), length.end()) + json, {}};
-  const auto start = static_cast<std::int64_t>(blueprint.header.size());
-  for (const Entry& entry : entries) {
-    const std::int64_t begin = entry.data_offsets[0];
-    blueprint.placements.push_back({start + begin, entry.data_offsets[1] - begin});
-  }
-  return blueprint;
+  return Blueprint{std::string(length.begin(), length.end()) + json,
+                   placements_of(entries, kLengthBytes + std::ssize(json))};
 }
 
 }  // namespace opchain::files::safetensors
