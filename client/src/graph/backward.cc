@@ -13,6 +13,14 @@ bool is_real(const TensorSpec& spec) { return kind_of(spec.dtype) == Kind::kReal
 
 Tensor in_working_dtype(const Tensor& x) { return x ? converted(x, working_dtype(x.dtype())) : x; }
 
+Rule gradient_rule_of(const GraphNode& node) {
+  const std::span<const NamedRule> rules =
+      node.op->kind == OpKind::kPointwise ? pointwise_gradients() : structural_gradients();
+  const auto found = std::ranges::find(rules, node.name, &NamedRule::op);
+  if (found == rules.end()) throw invalid("grad: {} has no gradient", node.name).error();
+  return found->rule;
+}
+
 // Their results may be reached on another rank alone.
 void refuse_collectives_within(const GraphNode& node) {
   const auto refuse = [&](const GraphNode& inner) {
@@ -90,9 +98,7 @@ class Pass {
   }
 
   void through_tensor_op(const GraphNode& node) {
-    const Rule rule = node.op->kind == OpKind::kPointwise ? find_pointwise_rule(node.name)
-                                                          : find_structural_rule(node.name);
-    if (rule == nullptr) throw invalid("grad: {} has no gradient", node.name).error();
+    const Rule rule = gradient_rule_of(node);
     Tensors inputs = pick(values_, node.inputs);
     const ValueId output = node.outputs[0];
     Tensor y = values_[output];

@@ -41,9 +41,14 @@ struct Site {
 // empty tensor stands for zeros.
 using Rule = Tensor (*)(const Site&);
 
-// Null if the op has none.
-Rule find_pointwise_rule(std::string_view op);
-Rule find_structural_rule(std::string_view op);
+struct NamedRule {
+  std::string_view op;
+  Rule rule;
+};
+
+// Each is in the file of that name.
+std::span<const NamedRule> pointwise_gradients();
+std::span<const NamedRule> structural_gradients();
 
 // For a collective that every rank goes back through, whatever it has been reached by. `cotangents`
 // are in the working dtypes, and empty for an output that is no float. Gives each input's share.

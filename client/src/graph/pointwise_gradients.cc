@@ -84,13 +84,8 @@ Tensor log_add_exp(const Site& s) {
   return s.g * sigmoid(where(same_infinity, 0, s.input() - other));
 }
 
-struct Entry {
-  std::string_view op;
-  Rule rule;
-};
-
 // clang-format off
-constexpr Entry kRules[] = {
+constexpr NamedRule kRules[] = {
     {"add", whole}, {"astype", whole}, {"copy", whole},
     {"ceil", none}, {"floor", none}, {"floor_divide", none}, {"round", none}, {"sign", none},
     {"trunc", none},
@@ -142,9 +137,6 @@ constexpr Entry kRules[] = {
 
 }  // namespace
 
-Rule find_pointwise_rule(std::string_view op) {
-  const Entry* const found = std::ranges::find(kRules, op, &Entry::op);
-  return found == std::end(kRules) ? nullptr : found->rule;
-}
+std::span<const NamedRule> pointwise_gradients() { return kRules; }
 
 }  // namespace opchain::detail

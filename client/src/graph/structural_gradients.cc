@@ -183,12 +183,7 @@ Tensor unproduct(const Site& s) {
   return moveaxis(reshape(before * after, moved.shape()), last, axes) * kept(s, s.g);
 }
 
-struct StructuralEntry {
-  std::string_view op;
-  Rule rule;
-};
-
-constexpr StructuralEntry kStructuralRules[] = {
+constexpr NamedRule kStructuralRules[] = {
     {"reshape", unreshaped},
     {"expand_dims", unreshaped},
     {"squeeze", unreshaped},
@@ -216,10 +211,6 @@ constexpr StructuralEntry kStructuralRules[] = {
 
 }  // namespace
 
-Rule find_structural_rule(std::string_view op) {
-  const StructuralEntry* const found =
-      std::ranges::find(kStructuralRules, op, &StructuralEntry::op);
-  return found == std::end(kStructuralRules) ? nullptr : found->rule;
-}
+std::span<const NamedRule> structural_gradients() { return kStructuralRules; }
 
 }  // namespace opchain::detail
