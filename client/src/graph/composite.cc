@@ -84,14 +84,13 @@ Tensors call(const Composite& composite, std::span<const Operand> arguments) {
 std::string listing(const Composite& composite) { return to_string(*composite.graph); }
 
 Tensors as_one_op(std::string_view name, std::span<const Operand> arguments, const Body& body) {
-  Tensors given;
   if (tracing()) {
+    Tensors given;
     for (const Operand& argument : arguments) given.push_back(traced(argument));
     return body(std::move(given));
   }
   std::optional<Trace> trace(std::in_place, name);
-  for (const Operand& argument : arguments) given.push_back(trace->parameter_for(argument));
-  const Composite composite = define(*trace, body(std::move(given)));
+  const Composite composite = define(*trace, body(trace->parameters_for(arguments)));
   trace.reset();
   return call(composite, arguments);
 }
@@ -169,10 +168,8 @@ Specialized specialize(Signatures& signatures, std::string structure,
   if (std::optional<Specialized> found = signatures.find(structure)) return *std::move(found);
 
   Trace trace(signatures.name);
-  Tensors parameters;
-  for (const Operand& argument : arguments) parameters.push_back(trace.parameter_for(argument));
   Specialized specialized;
-  const Tensors results = body(std::move(parameters), specialized.skeleton);
+  const Tensors results = body(trace.parameters_for(arguments), specialized.skeleton);
   specialized.composite = std::make_shared<Composite>(define(trace, results));
   signatures.add(std::move(structure), specialized);
   return specialized;

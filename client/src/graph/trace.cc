@@ -58,6 +58,12 @@ Tensor Trace::parameter_for(const Operand& argument) {
   return parameter(spec_of(*tensor), is_number(*tensor));
 }
 
+Tensors Trace::parameters_for(std::span<const Operand> arguments) {
+  Tensors parameters;
+  for (const Operand& argument : arguments) parameters.push_back(parameter_for(argument));
+  return parameters;
+}
+
 ValueId Trace::value_of(std::string_view op, const Tensor& tensor) {
   const TensorState& state = *Access::state(tensor);
   if (state.trace == serial_) return state.value;
@@ -129,9 +135,7 @@ bool tracing() { return Trace::current() != nullptr; }
 
 Composite trace(std::string_view name, std::span<const Operand> arguments, const Body& body) {
   Trace trace(name);
-  Tensors parameters;
-  for (const Operand& argument : arguments) parameters.push_back(trace.parameter_for(argument));
-  return trace.finish(body(std::move(parameters)));
+  return trace.finish(body(trace.parameters_for(arguments)));
 }
 
 Tensors pick(const Tensors& values, std::span<const ValueId> ids) {

@@ -48,6 +48,7 @@ class Trace {
 
   Tensor parameter(const TensorSpec& spec, bool weak = false);
   Tensor parameter_for(const Operand& argument);
+  Tensors parameters_for(std::span<const Operand> arguments);
 
   // Checks a node, and adds it. An empty tensor stands for a scalar.
   Tensors add(GraphNode node, const Tensors& inputs);
