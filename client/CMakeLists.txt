@@ -24,6 +24,7 @@ add_library(
   src/graph/gradient.cc
   src/graph/numbers.cc
   src/graph/pointwise_gradients.cc
+  src/graph/signatures.cc
   src/graph/structural_gradients.cc
   src/graph/trace.cc
   src/group/group.cc
