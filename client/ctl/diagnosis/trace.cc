@@ -60,7 +60,6 @@ void report(const std::vector<WorkerTrace>& traces, const TraceOptions& options,
 }  // namespace
 
 void record_trace(const GlobalOptions& global, const TraceOptions& trace, Printer& printer) {
-  if (!is_utf8(trace.job)) throw Error(ErrorCode::kInvalidArgument, "--job must be valid UTF-8");
   Workers workers(global);
   DeferredSignals signals;
   // A limit on file sizes is then an error like any other.

@@ -170,7 +170,6 @@ void add_lines(const Job& job, Lines& lines) {
 }  // namespace
 
 void explain_waits(const GlobalOptions& global, const WhyOptions& why, Printer& printer) {
-  if (!is_utf8(why.job)) throw Error(ErrorCode::kInvalidArgument, "--job must be valid UTF-8");
   const Snapshot snapshot = take_snapshot(global, why.job, printer);
   const std::vector<Job> jobs = group_by_job(snapshot);
   const bool complete = snapshot.unanswered.empty();
