@@ -123,10 +123,6 @@ std::string predicate_of_ranks(const v1::Wait::Ranks& ranks) {
   return fmt::format("waits for rank{} {}", numbers.size() == 1 ? "" : "s", list_of(numbers));
 }
 
-bool is_message(const v1::Rendezvous& own) {
-  return own.kind() == v1::Rendezvous::SEND || own.kind() == v1::Rendezvous::RECV;
-}
-
 std::string counterpart_of(const Site& site) {
   const v1::Rendezvous& own = site.wait->ranks().own();
   if (is_message(own)) {
@@ -151,6 +147,10 @@ void count_lacks(Cause& cause, std::size_t lacks) {
   if (lacks == 1) return;
   cause.sentence +=
       fmt::format(" That is only the oldest of {} things that it has yet to send there.", lacks);
+}
+
+bool is_message(const v1::Rendezvous& own) {
+  return own.kind() == v1::Rendezvous::SEND || own.kind() == v1::Rendezvous::RECV;
 }
 
 bool takes_any_rank(const v1::Rendezvous& own) {

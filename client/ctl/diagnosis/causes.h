@@ -39,6 +39,8 @@ std::string_view to_string(Cause::Kind kind);
 // For a cause that speaks for others, which have so many different lacks between them.
 void count_lacks(Cause& cause, std::size_t lacks);
 
+// Whether it is a send or a recv.
+bool is_message(const v1::Rendezvous& own);
 // Whether it is a recv that any one rank can satisfy.
 bool takes_any_rank(const v1::Rendezvous& own);
 

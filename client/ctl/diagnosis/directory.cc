@@ -162,7 +162,7 @@ std::optional<std::size_t> Directory::find_counterpart(const Rendezvous& own,
       nearest = upcoming->first();
     }
   }
-  if (best || (own.kind() != Rendezvous::SEND && own.kind() != Rendezvous::RECV)) return best;
+  if (best || !is_message(own)) return best;
   for (const auto& [wait, upcoming] : seat.upcoming) {
     if (upcoming->kind() == Rendezvous::FUNCTION) return wait;
   }
