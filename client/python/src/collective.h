@@ -1,8 +1,11 @@
 // The arguments and results that Group's collectives and Rank's have in common.
 #pragma once
 
+#include <fmt/ranges.h>
 #include <nanobind/stl/string_view.h>
 #include <opchain/group.h>
+
+#include <array>
 
 #include "client/python/src/call.h"
 #include "client/python/src/tree.h"
@@ -15,14 +18,13 @@ using CountTable = std::optional<std::vector<Shape>>;
 
 inline Reduction reduction_of(std::string_view op) {
   constexpr int kCount = static_cast<int>(Reduction::kXor) + 1;
+  std::array<std::string_view, kCount> names;
   for (int n = 0; n < kCount; ++n) {
-    if (to_string(static_cast<Reduction>(n)) == op) return static_cast<Reduction>(n);
+    names[n] = to_string(static_cast<Reduction>(n));
+    if (names[n] == op) return static_cast<Reduction>(n);
   }
-  std::string choices;
-  for (int n = 0; n < kCount; ++n) {
-    choices += fmt::format("{}{}", n == 0 ? "" : ", ", to_string(static_cast<Reduction>(n)));
-  }
-  throw invalid("there is no reduction {}; there are {}", quote(op), choices).error();
+  throw invalid("there is no reduction {}; there are {}", quote(op), fmt::join(names, ", "))
+      .error();
 }
 
 inline Split split_of(std::int64_t axis, const Counts& counts) {

@@ -179,6 +179,7 @@ struct Subscript {
     // A mask of no dimensions selects from a new axis.
     if (extents.empty()) {
       basic.emplace_back(kNewAxis);
+      array.tensor = expand_dims(array.tensor);
       narrows = true;
       axes.push_back(view_axis++);
     }
@@ -186,7 +187,6 @@ struct Subscript {
       basic.emplace_back(Slice{});
       axes.push_back(view_axis++);
     }
-    if (extents.empty()) array.tensor = expand_dims(array.tensor);
     arrays.push_back(std::move(array));
   }
 };
