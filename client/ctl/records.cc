@@ -44,7 +44,7 @@ Value preview_value(const v1::InspectObjectResponse& inspection) {
 }  // namespace
 
 Record operator+(Record first, const Record& second) {
-  first.insert(first.end(), second.begin(), second.end());
+  first.append_range(second);
   return first;
 }
 

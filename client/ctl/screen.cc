@@ -55,7 +55,7 @@ Lines fit(std::string_view text, std::size_t rows) {
       paragraph.back() = fmt::format("... and {} more", lost + 1);
     }
     if (i > 0) lines.emplace_back();
-    lines.insert(lines.end(), paragraph.begin(), paragraph.end());
+    lines.append_range(paragraph);
   }
   lines.resize(std::min(lines.size(), rows));
   return lines;

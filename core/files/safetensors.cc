@@ -32,7 +32,7 @@ constexpr TypeName kTypeNames[] = {
 template <class T, class Key>
 std::vector<std::size_t> order_by(std::span<const T> items, Key key) {
   std::vector<std::size_t> order(items.size());
-  std::iota(order.begin(), order.end(), 0);
+  std::ranges::iota(order, 0);
   std::ranges::stable_sort(order, {}, [&](std::size_t i) { return key(items[i]); });
   return order;
 }

@@ -1,6 +1,7 @@
 #include "core/graph/graph.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace opchain {
 namespace {
@@ -65,11 +66,11 @@ void Graph::prune() {
   std::vector<bool> needed(values.size());
   for (const ValueId result : results) needed[result] = true;
   std::vector<GraphNode> kept;
-  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+  for (GraphNode& node : std::views::reverse(nodes)) {
     const auto is_needed = [&](ValueId output) -> bool { return needed[output]; };
-    if (std::ranges::none_of(node->outputs, is_needed) && !may_be_noticed(*node)) continue;
-    for (const ValueId input : node->inputs) needed[input] = true;
-    kept.push_back(std::move(*node));
+    if (std::ranges::none_of(node.outputs, is_needed) && !may_be_noticed(node)) continue;
+    for (const ValueId input : node.inputs) needed[input] = true;
+    kept.push_back(std::move(node));
   }
   std::ranges::reverse(kept);
   nodes = std::move(kept);

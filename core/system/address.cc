@@ -33,7 +33,7 @@ bool is_host_name(std::string_view text) {
 
 bool is_ip(int family, std::string_view text) {
   in6_addr ignored;
-  return text.find('\0') == kNone && ::inet_pton(family, std::string(text).c_str(), &ignored) == 1;
+  return !text.contains('\0') && ::inet_pton(family, std::string(text).c_str(), &ignored) == 1;
 }
 
 bool is_ipv4_or_name(std::string_view text) {
@@ -83,9 +83,9 @@ Result<Address> parse_host_and_port(std::string_view text) {
     }
     return with_port(text.substr(1, close - 1), text.substr(close + 1));
   }
-  if (text.find("://") != kNone) return invalid("write host:port, without a scheme");
-  if (text.find('/') != kNone) return invalid("write a socket's path as unix:PATH");
-  if (text.find(',') != kNone) return invalid("give each address on its own");
+  if (text.contains("://")) return invalid("write host:port, without a scheme");
+  if (text.contains('/')) return invalid("write a socket's path as unix:PATH");
+  if (text.contains(',')) return invalid("give each address on its own");
   if (std::ranges::count(text, ':') > 1) {
     return invalid("write an IPv6 address in brackets, as in [::1]:7470");
   }
@@ -139,8 +139,7 @@ Result<Address> parse_all_workers(std::string_view text) {
 
 std::string to_string(const Address& address) {
   if (address.is_unix()) return std::string(kUnixPrefix) + address.path;
-  const std::string host =
-      address.host.find(':') == kNone ? address.host : '[' + address.host + ']';
+  const std::string host = address.host.contains(':') ? '[' + address.host + ']' : address.host;
   return fmt::format("{}{}{}:{}", address.name, address.name.empty() ? "" : "@", host,
                      address.port);
 }

@@ -50,7 +50,7 @@ Result<std::vector<Address>> parse_addresses(const std::vector<std::string>& tex
     if (!address.ok()) return address.status();
     const Result<std::vector<Address>> found = all ? look_up_all(*address) : std::vector{*address};
     if (!found.ok()) return found.status();
-    addresses.insert(addresses.end(), found->begin(), found->end());
+    addresses.append_range(*found);
   }
   return addresses;
 }

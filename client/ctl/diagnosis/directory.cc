@@ -87,8 +87,8 @@ Directory::Dependencies Directory::follow_local(const Site& site) const {
 // The source has a wait for the request until the tensor is ready.
 Directory::Dependencies Directory::follow_transfer(const Site& site) const {
   const v1::Wait::Transfer& transfer = site.wait->transfer();
-  if (std::ranges::count(snapshot_.workers, transfer.incarnation(), &WorkerWaits::incarnation) ==
-      0) {
+  if (!std::ranges::contains(snapshot_.workers, transfer.incarnation(),
+                             &WorkerWaits::incarnation)) {
     return {.causes = {unknown_worker(site, snapshot_, "", transfer.address())}};
   }
   const auto found = sessions_.find({transfer.incarnation(), transfer.session()});

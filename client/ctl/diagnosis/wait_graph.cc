@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_set.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "client/ctl/diagnosis/directory.h"
 
@@ -155,8 +156,7 @@ class WaitGraph {
   // A wait that still leads to no root leads to a cycle with a young wait in it.
   void explain_young_cycles() {
     std::vector<std::size_t> rooted;
-    for (const Root& root : roots_)
-      rooted.insert(rooted.end(), root.waits.begin(), root.waits.end());
+    for (const Root& root : roots_) rooted.append_range(root.waits);
     absl::flat_hash_set<std::size_t> explained;
     walk_back(rooted, explained);
     for (std::size_t wait = 0; wait < nodes_.size(); ++wait) {
@@ -175,7 +175,7 @@ class WaitGraph {
       if (reached.insert(wait).second) steps.push_back({wait, next});
     };
     // Backwards, so that among paths of one length the oldest wait's wins.
-    for (auto wait = waits.rbegin(); wait != waits.rend(); ++wait) reach(*wait, kNone);
+    for (const std::size_t wait : std::views::reverse(waits)) reach(wait, kNone);
     for (std::size_t n = 0; n < steps.size(); ++n) {
       for (const std::size_t waiter : nodes_[steps[n].wait].waiters) reach(waiter, n);
     }

@@ -57,7 +57,7 @@ class Traced {
 
     Tensors results = take_results(call, leaves, own, shadows.serial());
     captured_ = shadows.originals;
-    own.insert(own.end(), shadows.shadows.begin(), shadows.shadows.end());
+    own.append_range(shadows.shadows);
     for (std::size_t n = 0; n < own.size(); ++n) {
       if (!Array::of(own[n])->ever_written()) continue;
       written_.push_back(n);

@@ -83,7 +83,7 @@ struct Subscript {
   // The view's axes with the indexed ones first, as the gather wants them unless they are adjacent.
   Shape order(std::size_t rank) const {
     Shape all(rank);
-    std::iota(all.begin(), all.end(), 0);
+    std::ranges::iota(all, 0);
     std::ranges::stable_partition(all,
                                   [&](auto axis) { return std::ranges::contains(axes, axis); });
     return all;
@@ -94,7 +94,7 @@ struct Subscript {
     std::vector<Tensor> all;
     for (const IndexArray& array : arrays) {
       if (array.is_mask()) {
-        std::ranges::move(detail::nonzero(array.tensor, array.most), std::back_inserter(all));
+        all.append_range(detail::nonzero(array.tensor, array.most));
       } else {
         all.push_back(array.tensor);
       }

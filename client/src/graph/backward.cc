@@ -3,6 +3,7 @@
 #include <opchain/gradient.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "client/src/ops/compose.h"
 
@@ -173,7 +174,7 @@ Tensors pull_back(const Graph& graph, const Tensors& values, const Tensors& cota
                   const std::vector<bool>& wanted) {
   Pass pass(graph, values, wanted);
   for (std::size_t n = 0; n < cotangents.size(); ++n) pass.add(graph.results[n], cotangents[n]);
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) pass.go_through(*node);
+  for (const GraphNode& node : std::views::reverse(graph.nodes)) pass.go_through(node);
   Tensors gradients;
   for (std::size_t n = 0; n < wanted.size(); ++n) {
     if (wanted[n]) gradients.push_back(pass.total(graph.parameters[n]));

@@ -25,8 +25,8 @@ Tensors add_control(std::string name, Tensors inputs, const Composite& first,
   std::vector<ValueId>& parameters = second.graph->parameters;
   parameters.insert(parameters.end() - std::ssize(second.captures), ignored.begin(), ignored.end());
 
-  inputs.insert(inputs.end(), first.captures.begin(), first.captures.end());
-  inputs.insert(inputs.end(), second.captures.begin(), second.captures.end());
+  inputs.append_range(first.captures);
+  inputs.append_range(second.captures);
   return Trace::current()->add({.name = std::move(name), .bodies = {first.graph, second.graph}},
                                inputs);
 }

@@ -18,7 +18,7 @@ struct Forward {
       check(op, primal, invalid(Cause::kDType, "only floats have gradients"));
     }
     const Composite traced = trace(op, std::vector<Operand>(primals.begin(), primals.end()), f);
-    primals.insert(primals.end(), traced.captures.begin(), traced.captures.end());
+    primals.append_range(traced.captures);
     graph = traced.graph;
     values = replay(*graph, primals);
     results = pick(values, graph->results);
@@ -58,7 +58,7 @@ Tensors add_forward_pass(const Body& f, Tensors primals, Composite& backward) {
     backward = trace.finish(forward.backward(cotangents));
   }
   Tensors results = forward.results;
-  results.insert(results.end(), backward.captures.begin(), backward.captures.end());
+  results.append_range(backward.captures);
   return results;
 }
 
@@ -86,7 +86,7 @@ Tensors value_and_grad(const Body& f, std::span<const Operand> primals) {
       check("grad", value, invalid("the function must give one float, of no dimensions"));
     }
     Tensors results = forward.results;
-    std::ranges::move(forward.backward({ones_like(value)}), std::back_inserter(results));
+    results.append_range(forward.backward({ones_like(value)}));
     return results;
   });
 }
@@ -106,7 +106,7 @@ Tensors custom_vjp(const Body& f, Backward backward, const Tensors& inputs) {
   if (!tracing()) return f(inputs);
   const Tensors outputs = f(add_identity({"stop_gradient"}, inputs, inputs.size()));
   Tensors all = inputs;
-  all.insert(all.end(), outputs.begin(), outputs.end());
+  all.append_range(outputs);
   return add_identity({.name = "custom_vjp", .gradient = std::move(backward)}, all, outputs.size());
 }
 

@@ -175,7 +175,7 @@ Tensor unproduct(const Site& s) {
   if (s.input().size() == 0) return {};
   const Shape axes = reduced_axes(s);
   Shape last(axes.size());
-  std::iota(last.begin(), last.end(), -std::ssize(axes));
+  std::ranges::iota(last, -std::ssize(axes));
   const Tensor moved = moveaxis(converted(s.input(), DType::kFloat64), axes, last);
   const Tensor rows = reshape(moved, {s.g.size(), -1});
   const Tensor before = shifted(cumulative_prod(rows, 1), 1, -1, 1);

@@ -158,7 +158,7 @@ Tensors replay(const Graph& graph, const Tensors& arguments) {
 }
 
 Tensors replay(const Composite& composite, Tensors arguments) {
-  arguments.insert(arguments.end(), composite.captures.begin(), composite.captures.end());
+  arguments.append_range(composite.captures);
   Tensors results = pick(replay(*composite.graph, arguments), composite.graph->results);
   for (std::size_t n = 0; n < results.size(); ++n) {
     if (composite.weak[n]) results[n] = as_number(results[n]);
