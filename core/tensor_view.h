@@ -19,6 +19,10 @@ struct TensorSpec {
   DType dtype = DType::kFloat64;
   Dims shape;
 
+  static TensorSpec of(const TensorInfo& info) {
+    return {info.dtype, Dims(info.shape.begin(), info.shape.end())};
+  }
+
   // These can't overflow for a spec that has passed validate().
   std::int64_t size() const {
     std::int64_t product = 1;

@@ -112,7 +112,7 @@ void encode(const TensorSpec& spec, v1::TensorSpec& out) {
 }
 
 void encode(const TensorInfo& info, v1::TensorSpec& out) {
-  encode(TensorSpec{info.dtype, Dims(info.shape.begin(), info.shape.end())}, out);
+  encode(TensorSpec::of(info), out);
   out.set_name(info.name);
 }
 

@@ -12,8 +12,7 @@ namespace {
 Result<TensorSpec> only_spec(const Answer& answer) {
   if (!answer.status.ok()) return answer.status;
   if (answer.specs.size() != 1) return failure(ErrorCode::kInternal, "the worker sent no spec");
-  const TensorInfo& info = answer.specs[0];
-  return TensorSpec{info.dtype, Dims(info.shape.begin(), info.shape.end())};
+  return TensorSpec::of(answer.specs[0]);
 }
 
 Status begin(Receiver& receiver, const TensorSpec& spec) {

@@ -33,8 +33,4 @@ struct Blueprint {
   std::vector<Placement> placements;
 };
 
-inline TensorSpec spec_of(const TensorInfo& info) {
-  return {info.dtype, Dims(info.shape.begin(), info.shape.end())};
-}
-
 }  // namespace opchain::files

@@ -168,7 +168,7 @@ Result<Contents> read_header(const InputFile& file) {
   const Result<DType> dtype = parse_dtype(file, fields->descr);
   if (!dtype.ok()) return dtype.status();
   const TensorInfo info{"", *dtype, fields->shape};
-  const TensorSpec spec = spec_of(info);
+  const TensorSpec spec = TensorSpec::of(info);
   if (const Status valid = validate(spec); !valid.ok()) {
     return file.malformed("{}", valid.message());
   }
@@ -189,7 +189,7 @@ Result<Blueprint> plan(std::span<const TensorInfo> tensors) {
   if (tensors.size() != 1 || !tensors[0].name.empty()) {
     return invalid("an .npy file holds one tensor without a name; use .safetensors");
   }
-  const TensorSpec spec = spec_of(tensors[0]);
+  const TensorSpec spec = TensorSpec::of(tensors[0]);
   const auto* known = std::ranges::find(kTypeCodes, spec.dtype, &TypeCode::dtype);
   if (known == std::end(kTypeCodes)) {
     return invalid("the .npy format has no {}; use .safetensors", to_string(spec.dtype));

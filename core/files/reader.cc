@@ -100,7 +100,7 @@ class Reader final : public TensorReader {
   Result<Selection> locate(std::size_t tensor, const Index& index) const {
     check_invariant(tensor < tensors().size(), "a tensor's position comes from its reader");
     const TensorInfo& info = tensors()[tensor];
-    const Dims shape = spec_of(info).shape;
+    const Dims shape = TensorSpec::of(info).shape;
     const bool column_major = contents_.placements[tensor].column_major;
     Result<Selection> selection =
         select(shape, column_major ? column_major_strides(shape) : dense_strides(shape), index);

@@ -44,7 +44,7 @@ Result<TensorInfo> check_entry(const InputFile& file, const Entry& entry) {
                           quote(entry.dtype));
   }
   TensorInfo info{entry.name, known->dtype, entry.shape};
-  const TensorSpec spec = spec_of(info);
+  const TensorSpec spec = TensorSpec::of(info);
   if (const Status valid = validate(spec); !valid.ok()) {
     return file.malformed("tensor {}: {}", quote(entry.name), valid.message());
   }
@@ -145,7 +145,7 @@ Result<Blueprint> plan(std::span<const TensorInfo> tensors) {
   for (const std::size_t i : order_by(tensors, narrowness)) {
     const TensorInfo& tensor = tensors[i];
     const std::int64_t begin = end;
-    end += static_cast<std::int64_t>(spec_of(tensor).bytes());
+    end += static_cast<std::int64_t>(TensorSpec::of(tensor).bytes());
     if (end > Limits::kMaxTensorBytes) return invalid("the tensors exceed 2^60 bytes together");
     const auto* known = std::ranges::find(kTypeNames, tensor.dtype, &TypeName::dtype);
     entries[i] = {tensor.name, std::string(known->code), tensor.shape, {begin, end}};

@@ -13,7 +13,7 @@ namespace opchain::files {
 namespace {
 
 Result<Blueprint> plan_format(std::string_view path, std::span<const TensorInfo> tensors) {
-  for (const TensorInfo& info : tensors) OPCHAIN_RETURN_IF_FAILED(validate(spec_of(info)));
+  for (const TensorInfo& info : tensors) OPCHAIN_RETURN_IF_FAILED(validate(TensorSpec::of(info)));
   if (path.ends_with(".npy")) return npy::plan(tensors);
   if (path.ends_with(".safetensors")) return safetensors::plan(tensors);
   return invalid("the name must end in .npy or .safetensors");

@@ -59,9 +59,7 @@ Specs ask_for_specs(GraphNode node, const Tensors& inputs, std::size_t outputs,
     throw wrong_call(node.name, {}, specs, Status(error));
   }
   Specs results;
-  for (const TensorInfo& info : answer->specs) {
-    results.push_back({info.dtype, Dims(info.shape.begin(), info.shape.end())});
-  }
+  for (const TensorInfo& info : answer->specs) results.push_back(TensorSpec::of(info));
   return results;
 }
 
