@@ -60,7 +60,7 @@ void time_others(const Cluster& cluster, const Group& group, std::int64_t bytes,
   const std::int64_t half = x.size() / 2;
   const auto low = [&](const Tensor& whole) { return whole[Slice{0, half}]; };
   const auto high = [&](const Tensor& whole) { return whole[Slice{half, 2 * half}]; };
-  const Parts shares = {low(x), high(parts[1])};
+  const Parts shares = {copy(low(x)), copy(high(parts[1]))};
   const Tensor total = (x * 2) + 1, joined = concat({low(x), high(x) + 1});
   const Parts exchanged = {concat({low(x), low(x) + 1}), concat({high(x), high(x) + 1})};
 

@@ -1,10 +1,11 @@
-"""All-reduce of float32 over two ranks, on opchain and on Gloo, as in collectives.cc."""
+"""Collectives of float32 over two ranks, as in collectives.cc, and all-reduce on Gloo."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from launchers import launch_on, on_gloo_ranks
-from measure import ALL_REDUCE_BYTES, Samples, time_bursts
+from measure import ALL_REDUCE_BYTES, COLLECTIVE_BYTES, Samples, time_bursts
 
 
 def ramp(size: int) -> Any:
@@ -13,7 +14,18 @@ def ramp(size: int) -> Any:
 
 def check(results: list[Any], expected: Any) -> None:
     if not all(np.array_equal(np.asarray(result), expected) for result in results):
-        raise RuntimeError("wrong result: all_reduce")
+        raise RuntimeError("a collective gave a wrong result")
+
+
+def time_steps(cluster: Any, step: Callable[[], object]) -> list[float]:
+    """Each burst drops its results and waits once."""
+
+    def burst(steps: int) -> None:
+        for _ in range(steps):
+            step()
+        cluster.sync()
+
+    return time_bursts(burst)
 
 
 def time_on_opchain(cluster: Any, group: Any, size: int) -> Samples:
@@ -22,22 +34,15 @@ def time_on_opchain(cluster: Any, group: Any, size: int) -> Samples:
     values = ramp(size)
     parts = [oc.asarray(values, device=each) + rank for rank, each in enumerate(cluster.devices)]
 
-    def independent(steps: int) -> None:
-        for _ in range(steps):
-            group.all_reduce(parts)
-        cluster.sync()
-
-    def dependent(steps: int) -> None:
+    def dependent() -> None:
         """A mean, so that the values stay finite."""
         nonlocal parts
-        for _ in range(steps):
-            parts = group.all_reduce(parts, op="mean")
-        cluster.sync()
+        parts = group.all_reduce(parts, op="mean")
 
     check(group.all_reduce(parts), values * 2 + 1)
     samples = {
-        f"Python all_reduce {size}": time_bursts(independent),
-        f"Python dependent {size}": time_bursts(dependent),
+        f"Python all_reduce {size}": time_steps(cluster, lambda: group.all_reduce(parts)),
+        f"Python dependent {size}": time_steps(cluster, dependent),
     }
     check(parts, values + 0.5)
     return samples
@@ -51,6 +56,52 @@ def all_reduce(channel: str = "") -> Samples:
         group = oc.Group(cluster.devices)
         for size in ALL_REDUCE_BYTES:
             samples |= time_on_opchain(cluster, group, size)
+    return samples
+
+
+def time_others(cluster: Any, group: Any, size: int) -> Samples:
+    import opchain as oc
+
+    values, half = ramp(size), size // 8
+    low, high = values[:half], values[half:]
+    parts = [oc.asarray(values, device=each) + rank for rank, each in enumerate(cluster.devices)]
+    shares = [parts[0][:half].copy(), parts[1][half:].copy()]
+    joined = np.concat([low, high + 1])
+
+    def send_and_recv() -> list[Any]:
+        group[0].send(parts[0], 1)
+        return [group[1].recv(0)]
+
+    cases: dict[str, tuple[Callable[[], list[Any]], list[Any]]] = {
+        "reduce": (lambda: [group.reduce(parts)], [values * 2 + 1]),
+        "broadcast": (lambda: group.broadcast(parts[0]), [values, values]),
+        "all_gather": (lambda: group.all_gather(shares), [joined, joined]),
+        "gather": (lambda: [group.gather(shares)], [joined]),
+        "scatter": (lambda: group.scatter(parts[0]), [low, high]),
+        "reduce_scatter": (lambda: group.reduce_scatter(parts), [low * 2 + 1, high * 2 + 1]),
+        "all_to_all": (
+            lambda: group.all_to_all(parts),
+            [np.concat([low, low + 1]), np.concat([high, high + 1])],
+        ),
+        "send+recv": (send_and_recv, [values]),
+    }
+    samples: Samples = {}
+    for name, (step, expected) in cases.items():
+        for result, wanted in zip(step(), expected, strict=True):
+            check([result], wanted)
+        samples[f"Python {name} {size}"] = time_steps(cluster, step)
+    return samples
+
+
+def collectives() -> Samples:
+    import opchain as oc
+
+    samples: Samples = {}
+    with launch_on("") as cluster:
+        group = oc.Group(cluster.devices)
+        for size in COLLECTIVE_BYTES:
+            samples |= time_others(cluster, group, size)
+        samples["Python barrier 0"] = time_steps(cluster, group.barrier)
     return samples
 
 

@@ -10,7 +10,7 @@ from statistics import median
 
 from contenders import PROGRAMS, Contender, medians, native, open_mpi, output, peer, python
 from decoding import encoded_prompts
-from measure import ALL_REDUCE_BYTES, KIB, MIB, Samples
+from measure import ALL_REDUCE_BYTES, COLLECTIVE_BYTES, KIB, MIB, Samples
 from rows import NEAR_FLOOR, Row
 from training import CHECKED
 
@@ -108,20 +108,20 @@ def all_reduce_tcp() -> Iterator[Row]:
     return all_reduce_rows("all-reduce-tcp", figures, small=1 / 3, large=1)
 
 
-def against_mpi(workload: str, cases: list[tuple[str, int]], ranks: int) -> Iterator[Row]:
-    figures = medians(1, native(workload), open_mpi(cases, ranks))
-    for kind, size in cases:
+def against_mpi(cases: list[tuple[str, int]], ranks: int, *ours: Contender) -> Iterator[Row]:
+    figures = medians(1, *ours, open_mpi(cases, ranks))
+    for (kind, size), language in itertools.product(cases, LANGUAGES[: len(ours)]):
         name = f"{kind} {in_units(size)}" if size else kind
-        ours, theirs = (figures[f"{who} {kind} {size}"] for who in ("C++", "Open MPI"))
-        yield Row(f"{name}, {ranks} ranks", "µs", ours, "Open MPI", theirs, None)
+        own, theirs = (figures[f"{who} {kind} {size}"] for who in (language, "Open MPI"))
+        yield Row(f"{name}, {ranks} ranks, {language}", "µs", own, "Open MPI", theirs, None)
 
 
 def collectives() -> Iterator[Row]:
     rooted = ("reduce", "broadcast", "gather", "scatter")
     kinds = (*rooted, "all_gather", "reduce_scatter", "all_to_all", "send+recv")
-    cases = [*itertools.product(kinds, (KIB, MIB, 32 * MIB)), ("barrier", 0)]
-    yield from against_mpi("collectives", cases, ranks=2)
-    yield from against_mpi("all-reduce-crowded", ALL_REDUCES[:2], ranks=8)
+    cases = [*itertools.product(kinds, COLLECTIVE_BYTES), ("barrier", 0)]
+    yield from against_mpi(cases, 2, native("collectives"), python("collectives"))
+    yield from against_mpi(ALL_REDUCES[:2], 8, native("all-reduce-crowded"))
 
 
 def train_demo() -> Samples:

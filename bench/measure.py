@@ -14,6 +14,7 @@ ELEMENTS = 16
 SIZES = (2**10, 2**16, 2**24)
 KIB, MIB = 2**10, 2**20
 ALL_REDUCE_BYTES = (KIB, MIB, 64 * MIB)
+COLLECTIVE_BYTES = (KIB, MIB, 32 * MIB)
 
 
 def seconds_per_step(burst: Callable[[int], Any], steps: int, repeats: int = 3) -> list[float]:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from chores import commands, files
-from collectives import all_reduce
+from collectives import all_reduce, collectives
 from decoding import decode_on_opchain
 from launchers import launch_on
 from measure import (
@@ -100,6 +100,7 @@ if __name__ == "__main__":
         decode_on_opchain,
         transfers,
         all_reduce,
+        collectives,
         coordinator,
         files,
         commands,
