@@ -9,7 +9,7 @@ set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
-# Most of a file's time goes to its headers, so compiling several together is three times as fast.
+# Files that are compiled together parse their headers once.
 # Names in unnamed namespaces must therefore differ within a target.
 option(CMAKE_UNITY_BUILD "Compile each target's files in batches" ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
