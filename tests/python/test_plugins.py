@@ -1,4 +1,4 @@
-"""Custom ops from Python, as docs/plugins.md shows them."""
+"""Custom ops from Python."""
 
 from pathlib import Path
 

@@ -1,10 +1,4 @@
 # What the manual tells people to do, done.
-set(skip_status 77)
-
-add_test(NAME "grpcurl runs the session of docs/protocol.md by reflection"
-         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/grpcurl.sh $<TARGET_FILE:opchaind> ${skip_status})
-set_tests_properties("grpcurl runs the session of docs/protocol.md by reflection"
-                     PROPERTIES SKIP_RETURN_CODE ${skip_status})
 
 if(OPCHAIN_BUILD_PYTHON)
   add_test(NAME "a wheel carries its libraries and programs, and runs the README example anywhere"

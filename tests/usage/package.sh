@@ -28,4 +28,4 @@ read -r _ <&3
 moved/bin/opchainctl --worker "unix:$scratch/w" status | grep example.histogram
 
 # The README shows this very program.
-diff <(sed -n '/^int main/,$p' examples/quickstart.cc) <(sed -n '/^int main/,/^}/p' "$root/README.md")
+diff <(tail -n +2 examples/quickstart.cc) <(sed -n "/^\`\`\`cpp\$/,/^\`\`\`\$/{//!p}" "$root/README.md")
