@@ -3,7 +3,9 @@
 
 #include <opchain/dtype.h>
 
+#include <algorithm>
 #include <bit>
+#include <cmath>
 
 namespace opchain {
 
@@ -35,12 +37,35 @@ class Half {
     return half;
   }
 
+  // These two have no branches, so loops of them are vectorised. A sum or a product of two T in
+  // float rounds to the same 16 bits as if it were exact.
+  static T encode(float value) {
+    const auto bits = std::bit_cast<std::uint32_t>(value);
+    T half;
+    if constexpr (std::same_as<T, BFloat16>) {
+      half.bits = std::isnan(value) ? 0x7fc0 : (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+    } else {
+      const float size = std::abs(value);
+      const std::int32_t capped = std::min(std::bit_cast<std::int32_t>(size), 143 << 23);
+      // Adding a half leaves exactly the places that a subnormal has.
+      const std::int32_t subnormal =
+          std::bit_cast<std::int32_t>(size + 0.5F) - std::bit_cast<std::int32_t>(0.5F);
+      const std::int32_t normal = (capped - kRebias + 0xfff + ((capped >> 13) & 1)) >> 13;
+      const std::int32_t finite = capped < kLeastNormal ? subnormal : normal;
+      half.bits = (std::isnan(value) ? 0x7e00 : finite) | ((bits >> 16) & 0x8000);
+    }
+    return half;
+  }
+
   static float decode(T half) {
-    const std::uint32_t bits = half.bits;
-    if constexpr (std::same_as<T, BFloat16>) return std::bit_cast<float>(bits << 16);
-    const std::uint32_t moved = (bits >> 15 << 31) | ((bits & 0x7fff) << 13);
-    if ((bits & kInfinity) == kInfinity) return std::bit_cast<float>(moved | 0x7f80'0000);
-    return std::bit_cast<float>(moved) * 0x1p112F;
+    if constexpr (std::same_as<T, BFloat16>)
+      return std::bit_cast<float>(std::uint32_t{half.bits} << 16);
+    const std::int32_t size = (half.bits & 0x7fff) << 13;
+    const float subnormal =
+        std::bit_cast<float>(size + kLeastNormal) - std::bit_cast<float>(kLeastNormal);
+    const std::int32_t normal = size + (size >= 0x7c00 << 13 ? 2 * kRebias : kRebias);
+    const std::int32_t bits = size < 0x400 << 13 ? std::bit_cast<std::int32_t>(subnormal) : normal;
+    return std::bit_cast<float>(bits | ((half.bits & 0x8000U) << 16));
   }
 
  private:
@@ -48,6 +73,9 @@ class Half {
   static constexpr int kBias = (1 << (14 - kFractionBits)) - 1;
   static constexpr unsigned kOne = 1U << kFractionBits;
   static constexpr unsigned kInfinity = 0x8000 - kOne;
+  // The exponent fields of a float and a Float16 differ by this, and have their least normal here.
+  static constexpr std::int32_t kRebias = 112 << 23;
+  static constexpr std::int32_t kLeastNormal = 113 << 23;
 
   // The bits of that power of two as a double.
   static constexpr std::uint64_t power(int exponent) {

@@ -1,10 +1,10 @@
 #include "daemon/collective/fold.h"
 
 #include <bit>
-#include <cmath>
 #include <cstring>
 
 #include "core/dispatch.h"
+#include "core/half.h"
 #include "core/streaming_copy.h"
 
 namespace opchain::daemon {
@@ -18,47 +18,10 @@ constexpr std::size_t kStreamedBlockBytes = 512;
 // `out` may be `a`.
 using Combine = void (*)(std::byte* out, const std::byte* a, const std::byte* b, std::size_t bytes);
 
-// The 16-bit floats' own conversions are exact from any double, and can't be vectorised. These give
-// the same for a float, in which a sum or a product of two such rounds to the same 16 bits as if
-// exact.
-float to_float(BFloat16 value) { return std::bit_cast<float>(std::uint32_t{value.bits} << 16); }
-
-void round_to(float value, BFloat16& out) {
-  const auto bits = std::bit_cast<std::uint32_t>(value);
-  out.bits = std::isnan(value) ? 0x7fc0 : (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
-}
-
-// The exponent fields of a float and a Float16 differ by this, and have their least normal here.
-constexpr std::int32_t kRebias = 112 << 23;
-constexpr std::int32_t kLeastNormal = 113 << 23;
-
-float to_float(Float16 value) {
-  const std::int32_t size = (value.bits & 0x7fff) << 13;
-  const float subnormal =
-      std::bit_cast<float>(size + kLeastNormal) - std::bit_cast<float>(kLeastNormal);
-  const std::int32_t normal = size + (size >= 0x7c00 << 13 ? 2 * kRebias : kRebias);
-  const std::int32_t bits = size < 0x400 << 13 ? std::bit_cast<std::int32_t>(subnormal) : normal;
-  return std::bit_cast<float>(bits | ((value.bits & 0x8000U) << 16));
-}
-
-void round_to(float value, Float16& out) {
-  const float size = std::abs(value);
-  const std::int32_t bits = std::min(std::bit_cast<std::int32_t>(size), 143 << 23);
-  // Adding a half leaves exactly the places that a subnormal has.
-  const std::int32_t subnormal =
-      std::bit_cast<std::int32_t>(size + 0.5F) - std::bit_cast<std::int32_t>(0.5F);
-  const std::int32_t normal = (bits - kRebias + 0xfff + ((bits >> 13) & 1)) >> 13;
-  const std::int32_t rounded = std::isnan(value)     ? 0x7e00
-                               : bits < kLeastNormal ? subnormal
-                                                     : normal;
-  out.bits = rounded | ((std::bit_cast<std::uint32_t>(value) >> 16) & 0x8000);
-}
-
 template <Reduction kHow, class T>
 T combined(T a, T b) {
   if constexpr (!std::is_arithmetic_v<T>) {
-    round_to(combined<kHow>(to_float(a), to_float(b)), a);
-    return a;
+    return Half<T>::encode(combined<kHow>(Half<T>::decode(a), Half<T>::decode(b)));
   } else if constexpr (kHow == Reduction::kMin) {
     return b < a || b != b ? b : a;  // NOLINT(misc-redundant-expression): a NaN.
   } else if constexpr (kHow == Reduction::kMax) {

@@ -1,10 +1,9 @@
 #include "proto/bulk/conversation.h"
 
-#include <cstring>
 #include <thread>
 
-#include "core/streaming_copy.h"
 #include "core/text.h"
+#include "proto/bulk/shared_copy.h"
 
 namespace opchain::wire {
 namespace {
@@ -151,19 +150,13 @@ Async<Status> Incoming::await_sender() {
 
 Async<Status> Incoming::read(std::span<std::byte> out) {
   if (lent_ == nullptr) co_return co_await conversation_.read(out);
-  const bool streams = out.size() >= kStreamingBytes;
-  while (!out.empty()) {
-    const std::size_t count = std::min(out.size(), kTurnBytes);
-    if (streams) {
-      streaming_copy(out.data(), lent_.get() + position_, count);
-    } else {
-      std::memcpy(out.data(), lent_.get() + position_, count);
-    }
-    const Pipe& pipe = conversation_.pipe();
+  const Pipe& pipe = conversation_.pipe();
+  SharedCopy copy(out, lent_.get() + std::exchange(position_, position_ + out.size()));
+  for (std::size_t counted = 0; counted < out.size();) {
+    const std::size_t done = copy.advance();
     if (pipe.severed() || !pipe.loans_stand()) co_return broken(kClosed);
-    position_ += count;
-    out = out.subspan(count);
-    if (conversation_.progress != nullptr) *conversation_.progress += count;
+    if (conversation_.progress != nullptr) *conversation_.progress += done - counted;
+    counted = done;
     co_await GoTo(conversation_.reactor());
   }
   co_return Status();

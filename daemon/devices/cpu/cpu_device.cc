@@ -110,7 +110,7 @@ class CpuStream final : public Stream {
       case OpKind::kGather:
         return make_take_job(call);
       case OpKind::kScatter:
-        return make_scatter_job(call, kernels_);
+        return make_scatter_job(call);
       case OpKind::kPositions:
         return make_positions_job(call);
       case OpKind::kScan:

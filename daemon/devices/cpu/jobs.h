@@ -18,7 +18,7 @@ std::unique_ptr<Job> make_concat_job(const Call& call, KernelFinder& kernels);
 std::unique_ptr<Job> make_creation_job(const Call& call);
 std::unique_ptr<Job> make_fill_job(const TensorView& output, const Scalar& value);
 std::unique_ptr<Job> make_take_job(const Call& call);
-std::unique_ptr<Job> make_scatter_job(const Call& call, KernelFinder& kernels);
+std::unique_ptr<Job> make_scatter_job(const Call& call);
 std::unique_ptr<Job> make_positions_job(const Call& call);
 std::unique_ptr<Job> make_scan_job(const Call& call);
 std::unique_ptr<Job> make_sort_job(const Call& call);

@@ -31,6 +31,8 @@ void apply(std::byte* base, std::span<const std::int64_t> offsets, std::int64_t 
       element = value;
     } else if constexpr (std::floating_point<T>) {
       element += value;
+    } else if constexpr (!std::is_arithmetic_v<T>) {
+      element = Half<T>::encode(Half<T>::decode(element) + Half<T>::decode(value));
     } else {
       element = narrow<T>(widen(element) + widen(value));
     }
@@ -51,27 +53,20 @@ void apply(std::byte* base, std::span<const std::int64_t> offsets, std::int64_t 
 
 class ScatterJob final : public Job {
  public:
-  ScatterJob(const Call& call, KernelFinder& kernels)
+  explicit ScatterJob(const Call& call)
       : output_(call.output),
         indices_(output_, call.attributes, call.inputs.subspan(2)),
         outer_(indices_.outer()),
         slice_size_(indices_.slice().size()),
-        values_(broadcast_view(*call.inputs[1], selection_shape(call))) {
+        values_(broadcast_view(*call.inputs[1], selection_shape(call))),
+        apply_(dispatch(output_.dtype, [&]<class T>(std::type_identity<T>) -> Apply* {
+          return call.op.name == "scatter_add" ? apply<T, true> : apply<T, false>;
+        })) {
     const TensorView slice = indices_.slice();
     for (std::size_t axis = 0; axis < slice.shape.size(); ++axis) {
       runs_.append({slice.shape[axis], {byte_stride(slice, axis)}});
     }
     run_ = runs_.remove_innermost();
-
-    const DType dtype = output_.dtype;
-    const bool adds = call.op.name == "scatter_add";
-    apply_ = dispatch(dtype, [&]<class T>(std::type_identity<T>) -> Apply* {
-      return adds ? apply<T, true> : apply<T, false>;
-    });
-    if (adds && is_half(dtype) && run_.extent >= kShortAxis &&
-        run_.strides[0] == item_bytes(dtype)) {
-      add_ = use(kernels.find(SingleOp{find_op("add"), dtype, dtype, {}, {{{dtype}, {dtype}}}}));
-    }
     plan_tiles();
   }
 
@@ -96,9 +91,9 @@ class ScatterJob final : public Job {
 
       const std::span offsets = std::span(storage).first(slices);
       OPCHAIN_RETURN_IF_FAILED(indices_.resolve(index, offsets));
-      update(output_.data + outer_.offset(slice / indices_.count(), 0) +
+      apply_(output_.data + outer_.offset(slice / indices_.count(), 0) +
                  runs_.offset(within / run_.extent, 0) + (within % run_.extent * run_.strides[0]),
-             offsets, length,
+             offsets, length, run_.strides[0] / item_bytes(output_.dtype),
              values((slice * slice_size_) + within, slices * length, step.scratch));
       at += slices * length;
     }
@@ -122,22 +117,11 @@ class ScatterJob final : public Job {
   }
 
   // So many, from a row-major position on, without gaps.
-  std::byte* values(std::int64_t first, std::int64_t count, Buffer& scratch) const {
+  const std::byte* values(std::int64_t first, std::int64_t count, Buffer& scratch) const {
     if (values_.dense()) return values_.data + (first * item_bytes(values_.dtype));
     std::byte* const packed = scratch.reserve(kBatch * item_size(values_.dtype));
     copy_elements(values_, first, count, packed);
     return packed;
-  }
-
-  void update(std::byte* base, std::span<const std::int64_t> offsets, std::int64_t length,
-              std::byte* values) const {
-    const std::int64_t item = item_bytes(output_.dtype);
-    if (add_ == nullptr) return apply_(base, offsets, length, run_.strides[0] / item, values);
-    for (const std::int64_t offset : offsets) {
-      const Operand operands[] = {{base + offset, 0, 0}, {values, 0, 0}, {base + offset, 0, 0}};
-      (*add_)(operands, 1, length);
-      values += length * item;
-    }
   }
 
   const TensorView& output_;
@@ -145,9 +129,7 @@ class ScatterJob final : public Job {
   const Nest outer_;
   const std::int64_t slice_size_;
   const TensorView values_;
-  Apply* apply_;
-  // For runs of 16-bit floats, which it converts in vectors.
-  const Kernel* add_ = nullptr;
+  Apply* const apply_;
   // A slice is made of evenly spaced runs.
   Nest runs_;
   Axis run_;
@@ -161,8 +143,8 @@ class ScatterJob final : public Job {
 
 }  // namespace
 
-std::unique_ptr<Job> make_scatter_job(const Call& call, KernelFinder& kernels) {
-  return std::make_unique<ScatterJob>(call, kernels);
+std::unique_ptr<Job> make_scatter_job(const Call& call) {
+  return std::make_unique<ScatterJob>(call);
 }
 
 }  // namespace opchain::daemon
