@@ -15,7 +15,7 @@ namespace {
 constexpr std::int64_t kTileRows = 1024;
 constexpr std::int64_t kTileColumns = 512;
 // A product that would be one tile is two from this many multiplications on.
-constexpr std::int64_t kHalvedProducts = std::int64_t{1} << 25;
+constexpr std::int64_t kHalvedProducts = std::int64_t{1} << 22;
 // Past so many across, tiles grow wider instead.
 constexpr std::int64_t kAmpleTiles = 16;
 // A thin tile is made longer, until it has this many outputs or the longest side.

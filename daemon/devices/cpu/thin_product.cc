@@ -80,26 +80,61 @@ void dot_rows(const T* x, const T* first, std::int64_t apart, std::int64_t strid
   }
 }
 
+// out += x * matrix, for rows that don't fill a vector. Its other lanes read on into later rows and
+// are dropped, so it leaves the last few rows, and returns the first of those.
 template <class T>
-void multiply_row(const Product& product) {
-  const auto [dtype, m, n, k, a, b, c, accumulate] = product;
-  const auto* const x = reinterpret_cast<const T*>(a.data);
-  const auto* const matrix = reinterpret_cast<const T*>(b.data);
-  auto* const out = reinterpret_cast<T*>(c.data);
-  if (!accumulate) std::fill_n(out, n, T{0});
+std::int64_t add_short_rows(const T* x, const T* matrix, std::int64_t rows, std::int64_t stride,
+                            std::int64_t length, T* HWY_RESTRICT out) {
+  const hn::ScalableTag<T> tag;
+  constexpr auto kLanes = static_cast<std::int64_t>(hn::MaxLanes(tag));
+  if (length >= kLanes) return 0;
+  hn::Vec<decltype(tag)> sums[kStreams];
+  for (auto& sum : sums) sum = hn::Zero(tag);
+  std::int64_t row = 0;
+  for (; row + kStreams + kLanes <= rows; row += kStreams) {
+#pragma GCC unroll 4
+    for (std::int64_t n = 0; n < kStreams; ++n) {
+      sums[n] = multiply_add(hn::Set(tag, x[row + n]),
+                             hn::LoadU(tag, matrix + ((row + n) * stride)), sums[n]);
+    }
+  }
+  T totals[kLanes];
+  hn::StoreU(hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])), tag, totals);
+  for (std::int64_t at = 0; at < length; ++at) out[at] += totals[at];
+  return row;
+}
 
-  const std::int64_t rows = b.transposed ? n : k;
-  const std::int64_t apart = rows / kStreams;
+// The right side is read once. Each row of the left meets a few of its rows while they are cached.
+template <class T>
+void multiply_rows(const Product& product) {
+  const auto [dtype, m, n, k, a, b, c, accumulate] = product;
+  const auto* const matrix = reinterpret_cast<const T*>(b.data);
+  const auto x = [&](std::int64_t i) {
+    return reinterpret_cast<const T*>(a.data) + (i * a.stride);
+  };
+  const auto out = [&](std::int64_t i) { return reinterpret_cast<T*>(c.data) + (i * c.stride); };
+  std::int64_t start = 0;
+  for (std::int64_t i = 0; i < m; ++i) {
+    if (!accumulate) std::fill_n(out(i), n, T{0});
+    if (!b.transposed) start = add_short_rows(x(i), matrix, k, b.stride, n, out(i));
+  }
+
+  const std::int64_t end = b.transposed ? n : k;
+  const std::int64_t apart = (end - start) / kStreams;
   const auto take = [&]<std::int64_t kRows>(std::int64_t row) HWY_ATTR {
     const T* const first = matrix + (row * b.stride);
-    if (b.transposed) {
-      dot_rows<kRows>(x, first, apart, b.stride, k, out + row);
-    } else {
-      add_rows<kRows>(x + row, first, apart, b.stride, n, out);
+    for (std::int64_t i = 0; i < m; ++i) {
+      if (b.transposed) {
+        dot_rows<kRows>(x(i), first, apart, b.stride, k, out(i) + row);
+      } else {
+        add_rows<kRows>(x(i) + row, first, apart, b.stride, n, out(i));
+      }
     }
   };
-  for (std::int64_t row = 0; row < apart; ++row) take.template operator()<kStreams>(row);
-  for (std::int64_t row = kStreams * apart; row < rows; ++row) take.template operator()<1>(row);
+  for (std::int64_t row = 0; row < apart; ++row) take.template operator()<kStreams>(start + row);
+  for (std::int64_t row = start + (kStreams * apart); row < end; ++row) {
+    take.template operator()<1>(row);
+  }
 }
 
 // kRows by two vectors of the output, summed in registers and written once. `strip` has the right
@@ -196,7 +231,7 @@ void multiply_short(const Product& product) {
 
 template <class T>
 void multiply_as(const Product& product) {
-  if (product.m == 1) return multiply_row<T>(product);
+  if (has_few_rows(product)) return multiply_rows<T>(product);
   Product part = product;
   for (std::int64_t done = 0; done < product.k; done += kShortInner, part.accumulate = true) {
     part.k = std::min(kShortInner, product.k - done);
@@ -221,13 +256,21 @@ namespace opchain::daemon {
 
 HWY_EXPORT(multiply);
 
-// Adding up a vector's lanes takes longer than a shorter row.
-constexpr std::int64_t kLeastRow = 8;
+bool has_few_rows(const Product& product) {
+  const auto& [dtype, m, n, k, a, b, c, accumulate] = product;
+  // Adding up a vector's lanes takes longer than a shorter row.
+  constexpr std::int64_t kLeastRow = 8;
+  if (a.transposed) return false;
+  if (m == 1) return !b.transposed || k >= kLeastRow;
+  // With more, a library's kernels make up for its repacking.
+  return b.transposed ? m <= 8 && k > kShortInner : m <= 4 && n > kShortInner;
+}
 
 bool is_thin(const Product& product) {
   const auto& [dtype, m, n, k, a, b, c, accumulate] = product;
   if (dtype == DType::kInt64) return false;
-  if (m == 1) return !a.transposed && (!b.transposed || k >= kLeastRow);
+  if (has_few_rows(product)) return true;
+  if (m == 1) return false;
   // Transposing the right side takes as long as some rows of the product.
   return dtype == DType::kInt32 || (k <= kShortInner && (!b.transposed || m >= kShortInner));
 }

@@ -8,8 +8,8 @@ namespace opchain::daemon {
 
 inline constexpr std::int64_t kShortInner = 128;
 
-// A single row times a matrix, or a short inner dimension. Or any int32 product, which the
-// libraries lack.
+bool has_few_rows(const Product& product);
+// That, or a short inner dimension. Or any int32 product, which the libraries lack.
 bool is_thin(const Product& product);
 void multiply_thin(const Product& product);
 
