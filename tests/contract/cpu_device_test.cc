@@ -91,6 +91,38 @@ TEST_CASE("once compiled, small ops of every kind end inline, on a new stream to
   CHECK(!ends_inline("add", {&large, &x}, {}));
 }
 
+TEST_CASE("a brief job ends inline if its stream had the last one too", "[cpu]") {
+  Rig rig(daemon::make_cpu_device({1}));
+  const Array row = array(kFloat32, Numbers(1024, 1));
+  const Array x = view("broadcast_to", row, {.shape = {1024, 1024}});
+  for (int warm = 0; warm < 2; ++warm) rig.run("add", {&x, &row});
+  CHECK(Pending(*rig.stream, "add", {&x, &row}).ended_inline());
+  const auto other = rig.device->make_stream();
+  CHECK(!Pending(*other, "add", {&x, &row}).ended_inline());
+}
+
+TEST_CASE("brief jobs are whole, and fail once, whoever joins the pool", "[cpu]") {
+  const auto device = daemon::make_cpu_device({GENERATE(std::size_t{1}, 2, 5)});
+  Numbers divisors(1024, 3);
+  const Array row = array(kInt16, divisors);
+  const Array x = view("broadcast_to", row, {.shape = {300, 1024}});
+  divisors[1000] = 0;
+  const Array faulty = array(kInt16, divisors);
+  const auto ones = array(kInt16, x.shape, Numbers(x.size(), 1)).bits();
+  const auto is_right = [&](int rounds) {
+    const auto stream = device->make_stream();
+    for (int round = 0; round < rounds; ++round) {
+      const Result<Array> quotient = Pending(*stream, "floor_divide", {&x, &row}).wait();
+      if (!quotient.ok() || quotient->bits() != ones) return false;
+      if (Pending(*stream, "floor_divide", {&x, &faulty}).wait().ok()) return false;
+    }
+    return true;
+  };
+  std::future<bool> beside = std::async(std::launch::async, is_right, 30);
+  CHECK(is_right(60));
+  CHECK(beside.get());
+}
+
 TEST_CASE("released pages serve other sizes, until they are trimmed", "[cpu]") {
   const auto device = daemon::make_cpu_device({1});
   const auto heap = device->make_heap(GENERATE(Sharing::kPrivate, Sharing::kShareable));

@@ -85,9 +85,10 @@ TEST_CASE("thin products are right in each layout, whole or cut along the inner 
     const Array x = array(dtype, shape, values);
     return transposed ? view("matrix_transpose", x) : x;
   };
-  const std::vector<Dims> sizes = {{1, 771, 403},  {403, 771, 1},  {1, 3, 9001},   {1, 140'001, 1},
-                                   {23, 128, 277}, {11, 7, 33},    {3, 60'001, 2}, {130, 40, 19},
-                                   {1, 999, 3},    {300, 400, 290}};
+  const std::vector<Dims> sizes = {{1, 771, 403},  {403, 771, 1},   {1, 3, 9001},   {1, 140'001, 1},
+                                   {23, 128, 277}, {11, 7, 33},     {3, 60'001, 2}, {130, 40, 19},
+                                   {1, 999, 3},    {300, 400, 290}, {1, 130, 7},    {4, 301, 203},
+                                   {8, 150, 131}};
   for (const DType dtype : {kFloat32, kFloat64, kInt32}) {
     for (const Dims& size : sizes) {
       for (const int layout : {0, 1, 2, 3}) {

@@ -126,6 +126,16 @@ def test_a_tensor_of_many_chunks_round_trips(disk, key):
     assert_same_bits(disk.load(disk.npy, index=key), a.T[key])
 
 
+def test_a_save_of_small_tensors_among_large_ones_is_whole(disk):
+    # The small ones are more than a save takes at once.
+    sizes = [300_000 if n % 50 == 0 else 7000 + n for n in range(150)]
+    saved = {f"t{n}": np.arange(size) + n for n, size in enumerate(sizes)}
+    disk.save(disk.many, {name: oc.asarray(a) for name, a in saved.items()})
+    found = safetensors.numpy.load_file(disk.many)
+    assert found.keys() == saved.keys()
+    assert all(np.array_equal(found[name], a) for name, a in saved.items())
+
+
 def test_saves_take_the_values_at_the_call_and_land_in_order(disk):
     x = oc.zeros(2**18)
     futures = []

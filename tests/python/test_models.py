@@ -273,6 +273,17 @@ def test_a_large_scatter_keeps_its_order(count, row):
     assert_matches(oc.scatter(oc.asarray(x), indices, values), put)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("shape", [(301, 7, 41), (3, 5, 3001), (2, 4, 3, 1031), (9001, 5)], ids=str)
+def test_a_scatter_keeps_its_order_however_threads_share_it(shape, dtype):
+    x = random_values(dtype, shape)
+    indices = np.random.default_rng(0).integers(0, shape[1], 13)
+    values = random_values(dtype, (shape[0], 13, *shape[2:]), seed=1)
+    added = x.copy()
+    np.add.at(added, (slice(None), indices), values)
+    assert np.array_equal(oc.scatter_add(oc.asarray(x), indices, values, axis=1), added)
+
+
 WRONG_CALLS = {
     "a softmax axis out of range": (IndexError, lambda x: oc.softmax(x, axis=2)),
     "a weight of another size": (ValueError, lambda x: oc.layer_norm(x, oc.ones(2))),

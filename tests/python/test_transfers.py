@@ -63,6 +63,15 @@ def test_bytes_go_up_across_and_down_unchanged(devices, size):
     assert_same(x.to_device(devices[1]).numpy(), array)
 
 
+def test_a_large_tensor_is_copied_whole_out_of_shared_memory():
+    array = np.random.default_rng(0).integers(0, 256, 51 * MIB + 3, "uint8")
+    with oc.launch(2, threads=1) as cluster:
+        x = oc.asarray(array)
+        assert is_shared([np.asarray(-x) for _ in range(3)][-1])
+        assert_same((x + 1).numpy(), array + 1)
+        assert_same((x + 2).to_device(cluster.devices[1]).numpy(), array + 2)
+
+
 @pytest.mark.parametrize("dtype", ["float64", "int16", "bool"])
 @pytest.mark.parametrize("name", SOURCES)
 def test_c4_a_strided_array_is_uploaded_as_its_dense_copy(devices, name, dtype):
