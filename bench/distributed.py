@@ -41,7 +41,7 @@ def transfer_local() -> Iterator[Row]:
             for against in ("Ray", "PyTorch RPC"):
                 yield rate(name, speed, against, figures[f"{against} {way}"], 2)
         floor = transfer_floor("memcpy", way)
-        yield rate(name, speed, floor, figures[floor], 0.8 if way == BUFFER else None)
+        yield rate(name, speed, floor, figures[floor], 0.8 if way == BUFFER else NEAR_FLOOR)
 
 
 def transfer_tcp() -> Iterator[Row]:
