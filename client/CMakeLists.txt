@@ -54,7 +54,8 @@ add_library(
   src/upload.cc)
 target_include_directories(opchain_client_objects PUBLIC include)
 target_link_libraries(opchain_client_objects PUBLIC opchain_files opchain_ops opchain_proto
-                                                    ${CMAKE_DL_LIBS})
+                                                    ${CMAKE_DL_LIBS}
+                      PRIVATE OpenSSL::Crypto)
 
 # The installed library. Its users need no other package to build.
 add_library(opchain_client SHARED $<TARGET_OBJECTS:opchain_client_objects>)

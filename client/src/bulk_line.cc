@@ -77,7 +77,6 @@ wire::Async<Status> BulkLine::ask(wire::PipePool::Call& call, v1::BulkRequest& r
   call.patience = std::chrono::milliseconds(request.patience_ms());
   if (call.is_new) {
     const Id id = ++admissions_;
-    const auto no_forks = hold_off_forks();
     const Ticket ticket{session_.number(), id,
                         ticket_proof(session_.session() + kAdmissionKeySuffix, id),
                         session_.incarnation()};

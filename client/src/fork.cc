@@ -1,8 +1,11 @@
 #include "client/src/fork.h"
 
+#include <openssl/crypto.h>
 #include <pthread.h>
+#include <sched.h>
 #include <unistd.h>
 
+#include <cstdlib>
 #include <mutex>
 #include <set>
 #include <utility>
@@ -36,6 +39,30 @@ void in_child() {
   descriptors().mutex.unlock();
 }
 
+// OpenSSL's exit handler takes locks, which in a child may be held by threads that it doesn't have.
+// OPENSSL_INIT_NO_ATEXIT is of no use once another library has started OpenSSL. But its cleanup
+// runs only once, so a thread begins it here, and is halted before it has freed anything.
+void preempt_openssl_cleanup() {
+  const auto clean_up = [](void* /*unused*/) -> void* {
+    OPENSSL_atexit([] {
+      while (true) ::pause();
+    });
+    OPENSSL_cleanup();
+    return nullptr;
+  };
+  pthread_t thread{};
+  if (!forked() || ::pthread_create(&thread, nullptr, clean_up, nullptr) != 0) return;
+  // This fails once the cleanup has begun.
+  while (OPENSSL_init_crypto(0, nullptr) != 0) ::sched_yield();
+}
+
+int register_handlers() {
+  // Exit handlers run in reverse order, and this has OpenSSL register its own.
+  OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CRYPTO_STRINGS, nullptr);
+  static_cast<void>(std::atexit(preempt_openssl_cleanup));
+  return ::pthread_atfork(before_fork, [] { descriptors().mutex.unlock(); }, in_child);
+}
+
 }  // namespace
 
 void close_on_fork(int descriptor, bool closes) {
@@ -46,8 +73,6 @@ void close_on_fork(int descriptor, bool closes) {
     descriptors().all.erase(descriptor);
   }
 }
-
-std::unique_lock<std::mutex> hold_off_forks() { return std::unique_lock(descriptors().mutex); }
 
 std::uint64_t forks() { return descriptors().forks; }
 
@@ -60,8 +85,7 @@ void throw_forked() {
 
 void watch_for_forks() {
   refuse_if_forked();
-  [[maybe_unused]] static const int registered =
-      ::pthread_atfork(before_fork, [] { descriptors().mutex.unlock(); }, in_child);
+  [[maybe_unused]] static const int registered = register_handlers();
 }
 
 }  // namespace opchain::detail

@@ -4,7 +4,6 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 
 namespace opchain::detail {
 
@@ -27,10 +26,6 @@ void watch_for_forks();
 
 // A child closes these descriptors, so that it can't keep its parent's workers alive.
 void close_on_fork(int descriptor, bool closes);
-
-// While this is held, a fork waits. It is for a background thread's call of a library whose locks a
-// child needs: OpenSSL takes its own at exit.
-std::unique_lock<std::mutex> hold_off_forks();
 
 // For an object that owns threads, which a child must leave alone.
 template <class T, class... Args>

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 from conftest import PROGRAMS
-from programs import command, eventually, is_running, output, read_line, run, started
+from programs import PRELUDE, command, eventually, is_running, output, read_line, run, started
 
 
 def test_importing_starts_nothing_and_the_first_tensor_starts_one_worker():
@@ -107,6 +107,36 @@ def test_a_forked_child_is_told_why_not_and_leaves_its_parent_whole():
         print((view + 1).tolist())
     """
     assert output(source).splitlines() == [*["True True True True 0"] * 2, "[2, 3, 4]"]
+
+
+@pytest.mark.parametrize("first", ["import ssl", ""], ids=["ssl first", "opchain first"])
+def test_a_forked_child_exits_though_another_thread_held_a_lock_of_openssl(first):
+    source = """
+        import ctypes
+        cluster = oc.launch(1)
+        crypto = ctypes.CDLL(oc._core.__file__)
+        inside, forked = threading.Event(), threading.Event()
+
+        @ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_char_p)
+        def hash_under_lock(name):
+            inside.set()
+            forked.wait()
+            return 0
+
+        # Once it has a table like this, OpenSSL crashes if it registers its names or cleans up.
+        crypto.OPENSSL_init_ssl(ctypes.c_uint64(0), None)
+        table = crypto.OBJ_NAME_new_index(hash_under_lock, None, None)
+        threading.Thread(target=crypto.OBJ_NAME_get, args=(b"name", table)).start()
+        inside.wait()
+        if (child := os.fork()) == 0:
+            signal.alarm(20)
+            sys.exit(3)
+        forked.set()
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        cluster.close()
+        os._exit(0)
+    """
+    assert output(source, prelude=first + PRELUDE) == "3"
 
 
 def test_a_child_forked_before_any_cluster_has_its_own():
