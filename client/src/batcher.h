@@ -26,10 +26,11 @@ class Batcher {
   void add_free(std::uint64_t id, std::uint64_t last_use);
   void add_cancel(std::uint64_t scope);
   void add_abstention(std::uint64_t group, std::uint64_t sequence, bool cancelled);
+  void add_broken_group(std::uint64_t group) { open_.add_broken_groups(group); }
 
   bool empty() const {
-    return open_.ops_size() + open_.abstentions_size() + open_.frees_size() +
-               open_.cancels_size() ==
+    return open_.ops_size() + open_.abstentions_size() + open_.broken_groups_size() +
+               open_.frees_size() + open_.cancels_size() ==
            0;
   }
   bool has_ops() const { return open_.ops_size() > 0; }

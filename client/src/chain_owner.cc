@@ -8,6 +8,12 @@ namespace {
 
 std::atomic<std::uint64_t> owners_made = 0;
 thread_local ChainOwner* entered = nullptr;
+thread_local const ChainOwner* stepping = nullptr;
+
+std::uint64_t microseconds_until(Time end) {
+  if (end == Time::max() || end == Time()) return 0;
+  return std::max<std::int64_t>((end - Time::clock::now()) / std::chrono::microseconds(1), 1);
+}
 
 }  // namespace
 
@@ -43,9 +49,23 @@ std::uint64_t ChainOwner::time_left_us(FailureLedger& ledger) const {
     ledger.mark_seen(over.details().id);
     throw over.error();
   }
-  const Time deadline = end();
-  if (deadline == Time::max()) return 0;
-  return std::max<std::int64_t>((deadline - Time::clock::now()) / std::chrono::microseconds(1), 1);
+  return microseconds_until(end());
+}
+
+std::uint64_t ChainOwner::timeout_us(FailureLedger& ledger) const {
+  return stepping == this ? microseconds_until(end()) : time_left_us(ledger);
+}
+
+void ChainOwner::begin_step(FailureLedger& ledger) const {
+  if (scope() == 0) return;
+  time_left_us(ledger);
+  stepping = this;
+}
+
+void ChainOwner::end_step() {
+  stepping = nullptr;
+  // A cancellation reaches only the chains that there were.
+  if (end() == Time()) cancel();
 }
 
 // A link joins `links_` before it looks at the flag, so no op can miss both.

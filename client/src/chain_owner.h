@@ -40,9 +40,15 @@ class ChainOwner {
   // Op.scope on the wire.
   std::uint64_t scope() const { return ending_.label; }
 
-  // Op.timeout_us for a new op. Throws if the scope is cancelled or out of time, which the program
+  // 0 if there is no deadline. Throws if the scope is cancelled or out of time, which the program
   // has then seen.
   std::uint64_t time_left_us(FailureLedger& ledger) const;
+  // Op.timeout_us for a new op: the same, except that it doesn't throw within a step.
+  std::uint64_t timeout_us(FailureLedger& ledger) const;
+  // Around ops that this thread must issue all or none of. If the scope ends between them, it is
+  // left to the workers to stop them. The first throws as time_left_us().
+  void begin_step(FailureLedger& ledger) const;
+  void end_step();
   // When it has been cancelled, the dawn of time.
   Time end() const { return *ending_.time; }
   const Ending& ending() const { return ending_; }

@@ -25,6 +25,8 @@ struct Context {
   // Held from a save's first export until it is queued. An export can hold a later op's memory
   // back, so it mustn't come to wait behind a save of that op.
   std::timed_mutex save_order;
+  // How many live seats have Seat::may_await_later_ops.
+  std::atomic<int> seats_awaiting_later_ops = 0;
 };
 
 void resolve(FutureState& future, const Status& status);

@@ -32,6 +32,11 @@ struct Seat {
   const std::atomic<std::thread::id>* conductor = nullptr;
   // How many it has taken. It grows under its link's mutex, so in the order of the stream.
   std::atomic<std::uint64_t> turns = 0;
+  // Whether it has had a send, a recv or a call of its own, whose other side may be issued at any
+  // later time. It is set under its link's mutex.
+  bool may_await_later_ops = false;
+  // Whether the conductor has given it an op with sends or recvs, in the current call.
+  bool has_messages_in_lockstep = false;
 };
 
 struct Issue {
@@ -39,6 +44,7 @@ struct Issue {
     Seat* seat;
     // False for an op that has only sends and recvs.
     bool numbered;
+    bool has_messages;
   };
   enum class Order : std::uint8_t {
     kOnChain,  // The caller's chain on the device.

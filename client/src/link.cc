@@ -117,7 +117,7 @@ void Link::issue_together(Link& a, Issue& first, Link& b, Issue& second,
 
 Status Link::append(Issue& issue, Lane& lane, ChainOwner& owner) {
   const std::uint64_t scope = issue.order == Issue::Order::kOutside ? 0 : owner.scope();
-  const std::uint64_t timeout_us = scope == 0 ? 0 : owner.time_left_us(context_->failures);
+  const std::uint64_t timeout_us = scope == 0 ? 0 : owner.timeout_us(context_->failures);
   if (!ended_.ok()) [[unlikely]] {
     for (TensorState* const output : issue.outputs) output->id = ++last_id_;
     return ended_;
@@ -158,7 +158,13 @@ void Link::encode(Issue& issue, Lane& lane, v1::Op& op) {
     added.set_group(turn.seat->handle->id);
     if (turn.numbered) added.set_sequence(++turn.seat->turns);
     added.set_lockstep(turn.seat->in_lockstep());
+    if (turn.has_messages && added.lockstep()) turn.seat->has_messages_in_lockstep = true;
+    if ((turn.has_messages || !added.lockstep()) && !turn.seat->may_await_later_ops) {
+      turn.seat->may_await_later_ops = true;
+      ++context_->seats_awaiting_later_ops;
+    }
   }
+  op.set_may_be_awaited(context_->seats_awaiting_later_ops > 0);
   if (issue.guarded) {
     lane.catch_up(context_->failures);
     op.mutable_seen()->set_through(lane.seen_through);
@@ -252,6 +258,13 @@ void Link::abstain(Seat& seat, bool cancelled) {
   const std::lock_guard lock(mutex_);
   if (!ended_.ok()) return;
   batcher_.add_abstention(seat.handle->id, ++seat.turns, cancelled);
+  send(true);
+}
+
+void Link::break_group(const Seat& seat) {
+  const std::lock_guard lock(mutex_);
+  if (!ended_.ok()) return;
+  batcher_.add_broken_group(seat.handle->id);
   send(true);
 }
 

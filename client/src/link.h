@@ -88,6 +88,8 @@ class Link : public std::enable_shared_from_this<Link>, private wire::Tag {
   void cancel(std::uint64_t scope);
   // Takes the rank's next turn without an op.
   void abstain(Seat& seat, bool cancelled);
+  // Has the rank's group fail.
+  void break_group(const Seat& seat);
   void end_chains(const ChainOwner& owner);
 
   // For a thread that is about to wait. If it gets a ring, it calls read_ring() whenever that is

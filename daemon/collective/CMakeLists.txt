@@ -3,6 +3,7 @@ add_subdirectory(ucc)
 add_library(
   opchain_collective STATIC
   builtin_engine.cc
+  claims.cc
   fabric.cc
   frame.cc
   mailbox.cc

@@ -10,10 +10,9 @@ namespace {
 constexpr std::size_t kLetterBytes = 128;
 // Past so many open messages, data stays with its sender until it is wanted.
 constexpr std::size_t kMaxEagerMessages = 64;
-constexpr std::size_t kMaxStoppedScopes = 1024;
 
-bool takes_from(const Meeting& recv, std::uint32_t source) {
-  return recv.own.call.root == Part::kAnyRank || std::cmp_equal(recv.own.call.root, source);
+bool takes_from(const Contribution& recv, std::uint32_t source) {
+  return recv.call.root == Part::kAnyRank || std::cmp_equal(recv.call.root, source);
 }
 
 }  // namespace
@@ -25,6 +24,7 @@ Key Mailbox::next_key() {
 Frame Mailbox::frame_of(Frame::Type type, Key key, const Contribution& own) const {
   Frame frame = frame_for(type, key, own.tag);
   frame.extra = own.scope;
+  if (own.in_lockstep) frame.flags = Frame::kLockstep;
   return frame;
 }
 
@@ -44,7 +44,7 @@ void Mailbox::offer(Meeting& send) {
   Frame frame = frame_of(Frame::Type::kOffer, own.key, own);
   std::string body = signature_of(own.call);
   if (BuiltinEngine::is_small(own.call) && open_.size() < kMaxEagerMessages) {
-    frame.flags = Frame::kWithData;
+    frame.flags |= Frame::kWithData;
     BuiltinEngine::pack(own.inputs, body);
   } else {
     send.prepare(member_.builtin());
@@ -55,28 +55,57 @@ void Mailbox::offer(Meeting& send) {
 
 void Mailbox::decline_send(const Contribution& send, const Status& error) {
   Frame frame = frame_of(Frame::Type::kFail, next_key(), send);
-  frame.flags = Frame::kUnoffered;
+  frame.flags |= Frame::kUnoffered;
   member_.mesh().send(send.call.root, frame, {encode_error(error)});
+}
+
+// The recv's scope has been stopped. If the send is in it too, both are to be as if they had never
+// been, and otherwise only the recv.
+void Mailbox::decline_recv(const Contribution& recv, const Status& error) {
+  if (recv.scope == 0) return;
+  for (auto [each, end] = letters_.equal_range(recv.tag); each != end;) {
+    const auto letter = each++;
+    if (letter->second.frame.extra != recv.scope || !takes_from(recv, letter->second.source))
+      continue;
+    refuse(remove(letter), error);
+    if (!recv.repeats) return;
+  }
+  claims_.add({recv.scope, recv.tag, recv.call.root}, recv.repeats ? Claims::kAll : 1, error);
+}
+
+Mailbox::Letter Mailbox::remove(Letters::iterator letter) {
+  early_bytes_ -= kLetterBytes + letter->second.body.size();
+  return std::move(letters_.extract(letter).mapped());
+}
+
+void Mailbox::refuse(const Letter& letter, const Status& why) {
+  if (letter.frame.type != Frame::Type::kOffer) return;
+  member_.mesh().send(letter.source, frame_for(Frame::Type::kFail, letter.frame.key()),
+                      {encode_error(why)});
 }
 
 void Mailbox::look_for_letter(Meeting& recv) {
   const auto [first, end] = letters_.equal_range(recv.own.tag);
   const auto found = std::find_if(
-      first, end, [&](const auto& each) { return takes_from(recv, each.second.source); });
+      first, end, [&](const auto& each) { return takes_from(recv.own, each.second.source); });
   if (found == end) {
     unmatched_.emplace(recv.own.tag, &recv);
     return;
   }
-  early_bytes_ -= kLetterBytes + found->second.body.size();
-  match(recv, std::move(letters_.extract(found).mapped()));
+  match(recv, remove(found));
 }
 
 void Mailbox::deliver(Letter letter) {
-  if (std::ranges::contains(stopped_scopes_, letter.frame.extra)) return;
   const auto tag = static_cast<std::int64_t>(letter.frame.value);
+  const auto source = static_cast<std::int32_t>(letter.source);
+  std::optional<Status> claimed;
+  if ((letter.frame.flags & Frame::kLockstep) != 0) claimed = claims_.redeem({{}, tag, source});
+  if (!claimed) claimed = claims_.redeem({letter.frame.extra, tag, source});
+  if (claimed) return refuse(letter, *claimed);
+
   const auto [first, end] = unmatched_.equal_range(tag);
   const auto found = std::find_if(
-      first, end, [&](const auto& each) { return takes_from(*each.second, letter.source); });
+      first, end, [&](const auto& each) { return takes_from(each.second->own, letter.source); });
   if (found != end) return match(*unmatched_.extract(found).mapped(), std::move(letter));
   early_bytes_ += kLetterBytes + letter.body.size();
   letters_.emplace(tag, std::move(letter));
@@ -148,17 +177,6 @@ void Mailbox::withdraw(std::uint32_t from, const Frame& frame, std::string_view 
   }
 }
 
-void Mailbox::forget_scope(std::uint64_t scope) {
-  if (!stopped_scopes_.empty() && stopped_scopes_.back() == scope) return;
-  if (stopped_scopes_.size() == kMaxStoppedScopes) stopped_scopes_.pop_front();
-  stopped_scopes_.push_back(scope);
-  std::erase_if(letters_, [&](const auto& each) {
-    if (each.second.frame.extra != scope) return false;
-    early_bytes_ -= kLetterBytes + each.second.body.size();
-    return true;
-  });
-}
-
 void Mailbox::dismiss(Meeting& meeting) {
   const Contribution& own = meeting.own;
   if (const auto found = open_.find(own.key);
@@ -173,7 +191,11 @@ void Mailbox::dismiss(Meeting& meeting) {
   const auto [first, end] = unmatched_.equal_range(own.tag);
   const auto found =
       std::find_if(first, end, [&](const auto& each) { return each.second == &meeting; });
-  if (found != end) unmatched_.erase(found);
+  if (found == end) return;
+  unmatched_.erase(found);
+  if (meeting.given_up()) return decline_recv(own, *meeting.outcome());
+  // It has timed out. The other rank's side of this call is late, and mustn't feed the next call.
+  if (own.in_lockstep) claims_.add({{}, own.tag, own.call.root}, 1, *meeting.outcome());
 }
 
 Status Mailbox::obstacle(const Meeting& meeting) const {

@@ -2,9 +2,9 @@
 // goes with it if it is small, and otherwise moves once a recv has room for it.
 #pragma once
 
-#include <deque>
 #include <map>
 
+#include "daemon/collective/claims.h"
 #include "daemon/collective/frame.h"
 #include "daemon/collective/meeting.h"
 
@@ -20,7 +20,7 @@ class Mailbox final : private Matcher {
   // As Group's.
   std::unique_ptr<Meeting> start(Contribution contribution, Waiter& waiter);
   void decline_send(const Contribution& send, const Status& error);
-  void forget_scope(std::uint64_t scope);
+  void decline_recv(const Contribution& recv, const Status& error);
 
   // A kOffer, kCall or kFail.
   void take(std::uint32_t from, const Frame& frame, std::string_view body);
@@ -35,6 +35,8 @@ class Mailbox final : private Matcher {
     // A signature and perhaps the data, or for a kFail the error.
     std::string body;
   };
+  // By tag, in order of arrival.
+  using Letters = std::multimap<std::int64_t, Letter>;
   // A recv, and once it has been matched, its letter; or a send, and its own kOffer.
   struct Open {
     Meeting* meeting;
@@ -51,17 +53,18 @@ class Mailbox final : private Matcher {
   void offer(Meeting& send);
   void look_for_letter(Meeting& recv);
   void deliver(Letter letter);
+  Letter remove(Letters::iterator letter);
+  void refuse(const Letter& letter, const Status& why);
   void withdraw(std::uint32_t from, const Frame& frame, std::string_view body);
   void match(Meeting& recv, Letter letter);
   Status obstacle(const Meeting& meeting) const;
 
   Member& member_;
   std::uint64_t keys_made_ = 0;
-  // By tag, in order of arrival.
-  std::multimap<std::int64_t, Letter> letters_;
+  Letters letters_;
   std::multimap<std::int64_t, Meeting*> unmatched_;
   std::map<Key, Open> open_;
-  std::deque<std::uint64_t> stopped_scopes_;
+  Claims claims_;
   std::size_t early_bytes_ = 0;
 };
 

@@ -24,6 +24,12 @@ Meeting::Meeting(Member& member, Matcher& matcher, Contribution contribution, Wa
 
 Exchange::Progress Meeting::progress() const { return {member_, own, started_, agreed_, ended_}; }
 
+void Meeting::fail(const Status& error) {
+  if (outcome_) return;
+  given_up_ = true;
+  end(error);
+}
+
 void Meeting::make_offer(Offer offer) {
   offer_ = std::move(offer);
   waiter_.wake();

@@ -31,12 +31,14 @@ class Meeting final : public Exchange {
   bool agreed() const override { return agreed_.has_value(); }
   const std::optional<Status>& outcome() const override { return outcome_; }
   // An error without an id becomes this call's.
-  void fail(const Status& error) override { end(error); }
+  void fail(const Status& error) override;
   const std::optional<Offer>& offer() const override { return offer_; }
   void receive_into(HeldBytes output) override;
   Progress progress() const override;
   std::vector<std::uint32_t> absent() const override { return matcher_.absent(*this); }
 
+  // Whether its outcome came from its op, as against from the group or its timeout.
+  bool given_up() const { return given_up_; }
   void make_offer(Offer offer);
   // Before any other rank can have agreed, as its pieces may come at once.
   void prepare(Engine& engine);
@@ -57,6 +59,7 @@ class Meeting final : public Exchange {
   std::optional<Time> ended_;
   std::optional<Status> outcome_;
   std::optional<Offer> offer_;
+  bool given_up_ = false;
   const Engine* engine_;
   std::unique_ptr<Run> run_;
   Timer deadline_;

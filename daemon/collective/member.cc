@@ -177,6 +177,7 @@ std::unique_ptr<Exchange> Member::start(Contribution contribution, Waiter& waite
 
 void Member::decline(const Contribution& contribution, const Status& error) {
   if (contribution.call.kind == Collective::kSend) mailbox_.decline_send(contribution, error);
+  if (contribution.call.kind == Collective::kRecv) mailbox_.decline_recv(contribution, error);
   if (!is_message(contribution.call.kind)) roll_call_.decline(contribution.key, error);
 }
 

@@ -41,7 +41,6 @@ class Member final : public Group, private Mesh::Listener {
   void end_turn(Key next, const Status& why, bool tell) override {
     roll_call_.end_turn(next, why, tell);
   }
-  void forget_scope(std::uint64_t scope) override { mailbox_.forget_scope(scope); }
 
   // For the fabric.
   bool awaits_link(std::uint32_t rank) const { return !joined_ && mesh_->link(rank) == nullptr; }

@@ -130,6 +130,7 @@ Status Session::submit(OpRequest request) {
   op.origin = request.origin;
   op.reported = request.reported;
   op.credited = request.credited;
+  op.may_be_awaited = request.may_be_awaited;
   if (Status defect = classify(request, op); !defect.ok()) {
     op.ensure_extras().defect = std::move(defect);
   }
@@ -146,6 +147,9 @@ Status Session::submit(OpRequest request) {
   op.release.assign(request.release.begin(), request.release.end());
 
   chains_.append(chain, op, request, heard_);
+  if (!op.chain->stopped.ok()) [[unlikely]] {
+    forgo_messages(op);
+  }
   last_op_ = heard_;
   ++queued_ops_;
   credited_ops_ += op.credited;

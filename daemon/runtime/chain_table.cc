@@ -1,5 +1,7 @@
 #include "daemon/runtime/chain_table.h"
 
+#include "daemon/runtime/turns.h"
+
 namespace opchain::daemon {
 
 ChainTable::~ChainTable() { chains_.clear_and_dispose(std::default_delete<Chain>()); }
@@ -110,6 +112,7 @@ void ChainTable::destroy_if_done(Chain& chain) {
 void ChainTable::stop(Chain& chain, const Status& cause) {
   if (chain.is_fragment()) fragments_.erase(std::exchange(chain.awaited, 0));
   chain.stop(cause);
+  for (Op& op : chain.queue) forgo_messages(op);
 }
 
 void ChainTable::expire_fragments(Time time) {

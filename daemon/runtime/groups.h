@@ -39,6 +39,10 @@ struct Contribution {
   Key key = {};
   // Whether the op has no further collective.
   bool last = false;
+  // As Turn::lockstep.
+  bool in_lockstep = false;
+  // For a recv that is declined: whether it stands for any number of them.
+  bool repeats = false;
   std::int64_t tag = 0;
   std::uint64_t scope = 0;
   std::uint32_t origin = 0;
@@ -106,8 +110,8 @@ class Group : public Counted<Group>, public AutoUnlinkHook {
   // Whether the root of this call may give its input as its output too, which spares a copy.
   virtual bool passes_through(const Agreement& call) = 0;
   virtual std::unique_ptr<Exchange> start(Contribution contribution, Waiter& waiter) = 0;
-  // In place of start(): whoever would have met this rank gets `error`. Only the call's kind and
-  // root are read.
+  // In place of start(): whoever would have met this rank gets `error`. Of the call, only its kind
+  // and root are read. A recv's scope must have been stopped, and it meets only a send of that.
   virtual void decline(const Contribution& contribution, const Status& error) = 0;
 
   // For when this rank can't tell which messages the others still expect. Ends the group on every
@@ -119,8 +123,6 @@ class Group : public Counted<Group>, public AutoUnlinkHook {
   // This rank has no collective from `next` on under that number, perhaps because of `why`. The
   // others needn't be told if its last one said so.
   virtual void end_turn(Key next, const Status& why, bool tell) = 0;
-  // Messages from that scope will find no recv, since it has been stopped.
-  virtual void forget_scope(std::uint64_t scope) = 0;
 };
 
 using GroupList = boost::intrusive::list<Group, boost::intrusive::constant_time_size<false>>;

@@ -25,6 +25,9 @@ struct Prospects {
     if (running) start = std::min(start, op.start);
     if (running || op.awake()) arrival = std::min(arrival, op.arrival);
     if (op.wait != Wait::kPeer) return;
+    // A recv that waits for its turn to take in its message may be behind one that has no room.
+    const Exchange* const exchange = op.extras == nullptr ? nullptr : op.extras->exchange;
+    if (exchange != nullptr && !exchange->agreed()) return;
     transfer = std::min(transfer, op.arrival);
     const bool awaits_source = op.type->is_transfer && op.outputs[0]->value.storage == nullptr;
     if (!awaits_source) moving = std::min(moving, op.arrival);
@@ -51,9 +54,11 @@ bool follows_a_collective(const Op& op) {
   });
 }
 
-// Whether a later send, or another call of one rank alone, is queued. Unlike all else, an op that
-// was issued earlier may be waiting for that.
+// Whether a later send, or another call of one rank alone, may need the op. Unlike all else, an op
+// that was issued earlier may be waiting for that. Only the client knows of those that it has yet
+// to issue, or has given to other workers.
 bool precedes_a_lone_call(const Op& op) {
+  if (op.may_be_awaited) return true;
   return std::ranges::any_of(op.session.chains(), [&](const Chain& chain) {
     return std::ranges::any_of(chain.queue, [&](const Op& later) {
       return later.arrival >= op.arrival && !later.in_lockstep && later.extras != nullptr &&

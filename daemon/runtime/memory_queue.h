@@ -47,8 +47,8 @@ class Reservation final : public Condition {
 // Freed bytes are offered to the oldest op first, and one that fits may pass one that doesn't. An
 // op waits only for work that is older than itself, or was running when it began to wait. There is
 // only so much of that and none of it waits for the op, so every wait ends. But a transfer that
-// has yet to begin may need a send that is queued behind the op. No one worker can tell, so while
-// there is such a send the op waits only placeholder_timeout.
+// has yet to begin may need a later send, which in turn needs the op. No one worker can tell, so
+// where there may be such a send the op waits only placeholder_timeout.
 class MemoryQueue {
  public:
   explicit MemoryQueue(Worker& worker) : worker_(worker) {}

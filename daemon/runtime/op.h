@@ -147,6 +147,7 @@ struct Op : Waiter {
   enum class Fusing : std::uint8_t { kOpen, kAlone, kDone } fusion = Fusing::kOpen;
   bool reported = false;
   bool credited = true;
+  bool may_be_awaited = false;
   bool posted = false;
   // Whether it was posted as a collective, and with what weight. Turn::lockstep of any of its
   // turns.

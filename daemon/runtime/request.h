@@ -36,8 +36,6 @@ struct Turn {
   Ref<Group> group = nullptr;
   // How many collectives the op has had in it.
   std::uint32_t steps = 0;
-  // Whether the op is a call that has begun to run its graph.
-  bool running = false;
 };
 
 // The parts that most ops lack, kept apart so that those stay small.
@@ -51,6 +49,10 @@ struct OpExtras {
   // Whether all of it is coming over a bulk connection.
   bool filling = false;
   absl::InlinedVector<Turn, 1> turns;
+  // For a call: how many sends and recvs it has begun, outside branches and loops.
+  std::size_t messages_begun = 0;
+  // Whether the op has begun or forgone all that it ever will.
+  bool messages_settled = false;
   // What it last attended, which lasts while it waits for Wait::kRanks or Wait::kPeer.
   const Exchange* exchange = nullptr;
 
@@ -81,6 +83,7 @@ struct OpRequest {
   bool reported = false;
   // False for the op behind a Fetch call or a bulk request, which no client has spent credits on.
   bool credited = true;
+  bool may_be_awaited = false;
   std::unique_ptr<OpExtras> extras = nullptr;
 };
 

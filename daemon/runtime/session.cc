@@ -58,6 +58,13 @@ void Session::abstain(Id group, std::uint64_t sequence, bool cancelled) {
   object->group->end_turn({sequence}, why, true);
 }
 
+void Session::abandon(Id group) {
+  const Object* const object = objects_.find(group);
+  if (object == nullptr || object->group == nullptr) return;
+  object->group->abandon(worker_.error(
+      ErrorCode::kCancelled, "was in a call with sends or recvs that only some ranks got"));
+}
+
 std::uint64_t Session::begin_hold() { return *holds_.insert(worker_.tick()).first; }
 
 void Session::end_hold(std::uint64_t since) {

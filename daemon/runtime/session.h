@@ -32,6 +32,8 @@ class Session {
   void cancel(std::uint64_t scope);
   // This rank takes that turn without an op.
   void abstain(Id group, std::uint64_t sequence, bool cancelled);
+  // Only some ranks got their op of a call with sends or recvs.
+  void abandon(Id group);
 
   // The client has been heard from.
   void renew();

@@ -21,23 +21,68 @@ Status begin_turn(Op& op, Turn& turn) {
   return check_device(op, *object);
 }
 
-// Null if the op has no turn in that group.
-Group* group_of(const Op& op, const Part& part) {
+// Null if the op has no turn that has begun in that group.
+const Turn* turn_of(const Op& op, const Part& part) {
   const Turn* const turn = std::ranges::find(op.extras->turns, part.group, &Turn::group_id);
-  return turn == op.extras->turns.end() ? nullptr : turn->group.get();
+  return turn == op.extras->turns.end() || turn->group == nullptr ? nullptr : turn;
 }
 
-void decline_send(const Op& op, const Part& part, const Status& why) {
-  Group* const group = group_of(op, part);
-  if (group == nullptr || static_cast<std::uint32_t>(part.root) >= group->ranks()) return;
-  group->decline({.call = {.kind = Collective::kSend, .root = part.root},
-                  .tag = part.tag,
-                  .scope = op.chain->scope},
-                 why);
+// `repeats` is for one in a branch or a loop, of which nobody can tell how many there would be.
+void decline_message(const Op& op, Collective kind, const Part& part, bool repeats,
+                     const Status& why) {
+  const Turn* const turn = turn_of(op, part);
+  if (turn == nullptr) return;
+  if (kind == Collective::kSend && repeats) {
+    // If the call is the whole group's, its recvs are stopped too.
+    if (!op.in_lockstep) turn->group->abandon(why);
+  } else if (kind == Collective::kRecv ||
+             static_cast<std::uint32_t>(part.root) < turn->group->ranks()) {
+    turn->group->decline({.call = {.kind = kind, .root = part.root},
+                          .in_lockstep = turn->lockstep,
+                          .repeats = repeats,
+                          .tag = part.tag,
+                          .scope = op.chain->scope},
+                         why);
+  }
 }
 
-bool is_send(const GraphNode& node) {
-  return node.kind == NodeKind::kCollective && find_collective(node.name) == Collective::kSend;
+// Nothing unless it is a send or a recv.
+std::optional<Collective> message_of(const GraphNode& node) {
+  if (node.kind != NodeKind::kCollective) return std::nullopt;
+  const std::optional<Collective> kind = find_collective(node.name);
+  return is_message(*kind) ? kind : std::nullopt;
+}
+
+void decline_rest(const Op& op, const Graph& graph, const Status& why) {
+  std::size_t to_skip = op.extras->messages_begun;
+  const auto decline = [&](const GraphNode& node, bool repeats) {
+    if (const std::optional<Collective> kind = message_of(node))
+      decline_message(op, *kind, *node.attributes.part, repeats, why);
+  };
+  for (const GraphNode& node : graph.nodes) {
+    if (to_skip > 0) {
+      to_skip -= message_of(node).has_value();
+      continue;
+    }
+    decline(node, false);
+    for (const auto& body : node.bodies)
+      body->for_each_node([&](const GraphNode& inner) { decline(inner, true); });
+  }
+}
+
+// For an op that has been stopped, or a send that has failed. It does nothing for a call whose
+// function isn't defined.
+void settle_messages(Op& op, const Status& why) {
+  if (op.extras->messages_settled) return;
+  if (const std::optional<Collective> kind = op.type->collective) {
+    const std::optional<Part>& part = op.attributes().part;
+    if (is_message(*kind) && !op.posted && part) decline_message(op, *kind, *part, false, why);
+  } else {
+    const Object* const callee = op.inputs.empty() ? nullptr : op.inputs[0].get();
+    if (callee == nullptr || callee->function == nullptr) return;
+    decline_rest(op, callee->function->graph(), why);
+  }
+  op.extras->messages_settled = true;
 }
 
 }  // namespace
@@ -61,38 +106,20 @@ void end_collectives(Op& op, const Status& status) {
   }
 }
 
-void forgo_sends(Op& op, const Graph& graph, std::size_t begun) {
-  const Status why = op.chain->stopped = blame(op, op.chain->stopped);
-  std::size_t sends = 0;
-  for (const GraphNode& node : graph.nodes) {
-    if (is_send(node) && ++sends > begun) decline_send(op, *node.attributes.part, why);
-    // Nobody can tell how many a branch or a loop would have made. If the call is the whole
-    // group's, its recvs are stopped too.
-    const auto give_up = [&](const GraphNode& inner) {
-      Group* const group = is_send(inner) ? group_of(op, *inner.attributes.part) : nullptr;
-      if (group != nullptr && !op.in_lockstep) group->abandon(why);
-    };
-    for (const auto& body : node.bodies) body->for_each_node(give_up);
-  }
+void forgo_messages(Op& op) {
+  // Without a scope, each would get a failure of its own. Their ends share one.
+  if (op.extras == nullptr || op.extras->turns.empty() || op.chain->scope == 0) return;
+  op.abandon();
+  settle_messages(op, blame(op, op.chain->stopped));
 }
 
 void end_turns(Op& op, const Status& status) {
   end_collectives(op, status);
   if (status.ok()) return;
-  const std::optional<Collective> kind = op.type->collective;
-  const std::optional<Part>& part = op.attributes().part;
-  if (kind == Collective::kSend && !op.posted && part) decline_send(op, *part, status);
-  const bool never_ran = !kind && !op.extras->turns[0].running;
-  const Object* const callee = never_ran && !op.inputs.empty() ? op.inputs[0].get() : nullptr;
-  const bool knows_sends = op.stopped() && callee != nullptr && callee->function != nullptr;
-  if (knows_sends) forgo_sends(op, callee->function->graph(), 0);
-  for (Turn& turn : op.extras->turns) {
-    if (turn.group == nullptr) continue;
-    if (never_ran && !knows_sends && !(op.stopped() && op.in_lockstep)) turn.group->abandon(status);
-    if (op.stopped() && op.chain->scope != 0 &&
-        kind.value_or(Collective::kRecv) == Collective::kRecv) {
-      turn.group->forget_scope(op.chain->scope);
-    }
+  if (op.stopped() || op.type->collective == Collective::kSend) settle_messages(op, status);
+  if (op.type->collective || op.extras->messages_settled) return;
+  for (const Turn& turn : op.extras->turns) {
+    if (turn.group != nullptr) turn.group->abandon(status);
   }
 }
 
@@ -112,9 +139,14 @@ Result<Entry> enter(Op& op, const Part& part, Agreement call, std::uint32_t orig
     return failure(ErrorCode::kLimitExceeded, "one op has at most {} collectives", UINT32_MAX);
   }
   const Key key = numbered ? Key{turn->sequence, turn->steps++} : Key();
-  return Entry{
-      &group,
-      {std::move(call), key, op.type->collective.has_value(), part.tag, op.chain->scope, origin}};
+  return Entry{&group,
+               {.call = std::move(call),
+                .key = key,
+                .last = op.type->collective.has_value(),
+                .in_lockstep = turn->lockstep,
+                .tag = part.tag,
+                .scope = op.chain->scope,
+                .origin = origin}};
 }
 
 bool is_over(Op& op, Exchange& exchange) {

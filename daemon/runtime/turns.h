@@ -4,10 +4,6 @@
 
 #include "daemon/runtime/op.h"
 
-namespace opchain {
-struct Graph;
-}
-
 namespace opchain::daemon {
 
 // On arrival: finds the groups of OpExtras::turns. A fault here is the op's defect.
@@ -18,9 +14,9 @@ void end_turns(Op& op, const Status& status);
 // Sooner, once it will have no more collectives. It may still send and receive.
 void end_collectives(Op& op, const Status& status);
 
-// For a call that has been stopped when it had begun so many of its graph's own sends: the recvs of
-// the others needn't be in its scope, and mustn't wait for ever.
-void forgo_sends(Op& op, const Graph& graph, std::size_t begun);
+// For any op whose chain has been stopped: declines the sends and recvs that it hasn't begun, and
+// now must not. That can't wait for its end, as later ones on other chains would take their places.
+void forgo_messages(Op& op);
 
 // One of the op's collectives, as it is about to be started or declined.
 struct Entry {

@@ -138,8 +138,9 @@ Status Endpoint::take(v1::Batch& batch) {
     outbox_.request_report();
     write_soon();
   }
-  const bool has_work =
-      batch.ops_size() + batch.abstentions_size() + batch.frees_size() + batch.cancels_size() > 0;
+  const bool has_work = batch.ops_size() + batch.abstentions_size() + batch.broken_groups_size() +
+                            batch.frees_size() + batch.cancels_size() >
+                        0;
   if (batch.sequence() == 0 ? !has_work : batch.sequence() <= taken_) return {};
   if (batch.sequence() != taken_ + 1) {
     return frontend_.worker.error(

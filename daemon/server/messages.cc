@@ -26,6 +26,7 @@ OpRequest decode(v1::Op& op) {
       .origin = op.origin(),
       .timeout = wire::timeout_of(op.timeout_us()),
       .credit_bytes = wire::credit_bytes(op),
+      .may_be_awaited = op.may_be_awaited(),
   };
   if (!op.has_attributes() && op.data().empty() && !op.has_seen() && !op.has_graph() &&
       op.reply() == 0 && op.turns().empty()) {
@@ -53,6 +54,7 @@ Status take_work(v1::Batch& batch, Session& session, absl::FunctionRef<Status(v1
   for (const v1::Turn& turn : batch.abstentions()) {
     session.abstain(turn.group(), turn.sequence(), turn.cancelled());
   }
+  for (const Id group : batch.broken_groups()) session.abandon(group);
   for (const Id id : batch.frees()) OPCHAIN_RETURN_IF_FAILED(session.free(id));
   for (const std::uint64_t scope : batch.cancels()) session.cancel(scope);
   return {};

@@ -67,6 +67,22 @@ TEST_CASE("cancelling one rank's function with a send in a branch fails the grou
   CHECK(failure_of(group[1].recv(0).fetch()) == ErrorCode::kCancelled);
 }
 
+TEST_CASE("a call with messages that only some ranks get fails the group", "[cpu]") {
+  const TestCluster test(2);
+  const oc::Group group(test.devices);
+  const int source = GENERATE(0, 1);
+  const auto pass = group.function([&](const oc::Rank& rank, const oc::Tensor& x) {
+    if (rank.index() != source) return rank.recv(source, 0, oc::TensorInfo{"", DType::kInt64, {3}});
+    rank.send(x, 1 - source);
+    return x;
+  });
+  const std::vector parts = group.replicate(oc::arange(3, test.devices[0]));
+  CHECK(ints(pass(parts)[1 - source]) == iota(3));
+
+  CHECK_THROWS(pass(std::vector{parts[0], parts[0]}));
+  CHECK(failure_of(pass(parts)[1 - source].fetch()) == ErrorCode::kCancelled);
+}
+
 TEST_CASE("an op doesn't wait for ever for memory from a transfer that needs a later send",
           "[cpu]") {
   const TestCluster test(

@@ -224,7 +224,9 @@ TEST_CASE("cancelling a scope ends its collective, send, recv and fetch, and spa
     CHECK(eventually([&] { return worker->usage().used_bytes + worker->usage().queued_ops == 0; }));
   }
   CHECK(works(group));
-  // Neither the cancelled sends nor the cancelled recv is matched with these.
+  // No recv of the scope was for its sends, so they keep their places. Its recvs don't.
+  for (int n = 0; n < 2; ++n)
+    CHECK(failure_of(group[1].recv(0, 1)).code() == ErrorCode::kCancelled);
   group[0].send(oc::full({kFew}, 5, a), 1, 1);
   group[1].send(oc::full({kFew}, 6, b), 0, 2);
   CHECK(is_all(group[1].recv(0, 1), 5));

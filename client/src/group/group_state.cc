@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "client/src/caller.h"
+#include "client/src/chain_owner.h"
 #include "client/src/fork.h"
 #include "client/src/graph/trace.h"
 #include "client/src/link.h"
@@ -128,6 +129,11 @@ GroupState::GroupState(std::vector<Device> members, const GroupOptions& options)
   });
 }
 
+GroupState::~GroupState() {
+  for (const Seat& seat : seats)
+    seat.handle->link->context()->seats_awaiting_later_ops -= seat.may_await_later_ops;
+}
+
 const std::shared_ptr<GroupState>& Access::state(const Group& group) { return group.state_; }
 GroupState& Access::state(const Rank& rank) { return *rank.state_; }
 
@@ -138,8 +144,8 @@ std::vector<Issue::Turn> turns_of(const Graph& graph) {
     const auto& rank = std::any_cast<const Rank&>(node.rank);
     Seat* const seat = &Access::state(rank).seats[rank.index()];
     auto turn = std::ranges::find(turns, seat, &Issue::Turn::seat);
-    if (turn == turns.end()) turn = turns.insert(turn, {seat, false});
-    turn->numbered = turn->numbered || !is_message(*find_collective(node.name));
+    if (turn == turns.end()) turn = turns.insert(turn, {seat, false, false});
+    (is_message(*find_collective(node.name)) ? turn->has_messages : turn->numbered) = true;
   });
   return turns;
 }
@@ -158,6 +164,9 @@ Lockstep::Lockstep(std::shared_ptr<GroupState> group)
   if (!group_->order.try_lock()) {
     wait_until([&](Duration timeout) { return group_->order.try_lock_for(timeout); });
   }
+  std::unique_lock order(group_->order, std::adopt_lock);
+  ChainOwner::current().begin_step(group_->seats[0].handle->link->context()->failures);
+  order.release();
   group_->conductor.store(std::this_thread::get_id(), std::memory_order_relaxed);
   for (const Seat& seat : group_->seats) before_.push_back(seat.turns);
 }
@@ -166,12 +175,19 @@ Lockstep::~Lockstep() {
   const auto taken = [&](std::size_t rank) { return group_->seats[rank].turns - before_[rank]; };
   std::uint64_t most = 0;
   for (std::size_t rank = 0; rank < before_.size(); ++rank) most = std::max(most, taken(rank));
+  const bool broken_off = std::uncaught_exceptions() > exceptions_;
+  bool has_messages = false;
+  for (Seat& seat : group_->seats)
+    has_messages |= std::exchange(seat.has_messages_in_lockstep, false);
   for (std::size_t rank = 0; rank < before_.size(); ++rank) {
     Seat& seat = group_->seats[rank];
+    // Each is told, so that none begins a later call before it has heard.
+    if (broken_off && has_messages) seat.handle->link->break_group(seat);
     for (std::uint64_t turn = taken(rank); turn < most; ++turn) {
-      seat.handle->link->abstain(seat, std::uncaught_exceptions() > exceptions_);
+      seat.handle->link->abstain(seat, broken_off);
     }
   }
+  ChainOwner::current().end_step();
   group_->conductor.store({}, std::memory_order_relaxed);
   group_->order.unlock();
 }

@@ -13,6 +13,7 @@ namespace opchain::detail {
 struct GroupState {
   // Has the ranks created and joined. Waits.
   GroupState(std::vector<Device> devices, const GroupOptions& options);
+  ~GroupState();
 
   const std::vector<Device> devices;
   std::deque<Seat> seats;

@@ -83,7 +83,7 @@ Tensors collective(const Rank& rank, Collective kind, Part part, std::span<const
         {inputs.begin(), inputs.end()});
   }
 
-  const Issue::Turn turn{&seat, !is_message(kind)};
+  const Issue::Turn turn{&seat, !is_message(kind), is_message(kind)};
   const absl::InlinedVector<Operand, 4> operands(inputs.begin(), inputs.end());
   Tensors results = apply_many({.name = op_name(kind),
                                 .shown_name = to_string(kind),

@@ -4,18 +4,13 @@
 
 namespace opchain::daemon {
 
-Collectives::Collectives(Op& op, Execution& execution) : op_(op), execution_(execution) {
-  if (op.extras == nullptr) return;
-  for (Turn& turn : op.extras->turns) turn.running = true;
-}
-
 Activity Collectives::begin(const PlanStep& step, const Status& placed) {
   status_ = is_message(step.agreement->kind) ? Status() : execution_.derailment();
   if (!status_.ok()) return {};
   Result<Entry> entry = enter(op_, *step.node->attributes.part, *step.agreement, step.node->origin);
   status_ = entry.status();
   if (!entry.ok()) return {};
-  sends_begun_ += step.agreement->kind == Collective::kSend && step.graph == &execution_.graph();
+  nested_ = step.graph != &execution_.graph();
   Contribution& own = entry->contribution;
   for (const Slot* input : step.reads) {
     if (status_.ok()) status_ = input->error;
@@ -40,9 +35,14 @@ Activity Collectives::mirror_and_start(Entry entry) {
 void Collectives::start(Entry& entry) {
   Contribution& own = entry.contribution;
   const Collective kind = own.call.kind;
+  if (is_message(kind) && op_.stopped()) {
+    status_ = op_.chain->stopped;
+    return;
+  }
+  op_.extras->messages_begun += is_message(kind) && !nested_;
   if (!status_.ok()) {
     // A recv that has no room must still take its message, which no later one is to get.
-    if (kind != Collective::kRecv || op_.stopped()) return entry.group->decline(own, status_);
+    if (kind != Collective::kRecv) return entry.group->decline(own, status_);
     own.outputs = {HeldBytes()};
   }
   current_ = entry.group->start(std::move(own), op_);
@@ -69,9 +69,9 @@ Activity Collectives::end() {
 
 void Collectives::finish() {
   most_sends_ = 0;
-  if (op_.extras != nullptr && !op_.stopped()) end_collectives(op_, execution_.status());
-  if (op_.extras != nullptr && !op_.extras->turns.empty() && !execution_.ended()) {
-    forgo_sends(op_, execution_.graph(), sends_begun_);
+  if (op_.extras != nullptr && !op_.stopped()) {
+    end_collectives(op_, execution_.status());
+    op_.extras->messages_settled = true;
   }
   if (awaited() != nullptr) op_.chain->post_exchange(op_, 0);
 }

@@ -11,7 +11,7 @@ namespace opchain::daemon {
 
 class Collectives {
  public:
-  Collectives(Op& op, Execution& execution);
+  Collectives(Op& op, Execution& execution) : op_(op), execution_(execution) {}
 
   // For the execution's current step. `placed` is whether its outputs have found memory. This
   // and end() are for Nested.
@@ -36,8 +36,8 @@ class Collectives {
   std::unique_ptr<Exchange> current_;
   Status status_;
   std::list<std::unique_ptr<Exchange>> sends_;
-  // Those outside branches and loops.
-  std::size_t sends_begun_ = 0;
+  // Whether the current step is in a branch or a loop.
+  bool nested_ = false;
   std::size_t most_sends_ = kMaxSends;
 };
 

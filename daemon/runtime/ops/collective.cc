@@ -178,6 +178,7 @@ Activity run_collective(Op& op) {
       co_return error;
     }
   }
+  if (is_message(kind) && op.stopped()) co_return Status();
   if (is_message(kind)) op.chain->post_exchange(op, weight);
   const std::unique_ptr<Exchange> exchange = entry->group->start(std::move(own), op);
   // A recv may wait for its intake before it has attended.

@@ -1,0 +1,47 @@
+// The messages that recvs have given up on, which no later recv is to get.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <array>
+#include <optional>
+
+#include "core/status.h"
+
+namespace opchain::daemon {
+
+// A claim's message may never be sent, so the oldest claims make way for new ones.
+class Claims {
+ public:
+  static constexpr std::uint32_t kAll = UINT32_MAX;
+
+  struct Wanted {
+    // A send's scope, or nothing for any send of a call on the whole group.
+    std::optional<std::uint64_t> scope;
+    std::int64_t tag;
+    // A rank, or Part::kAnyRank.
+    std::int32_t source;
+
+    bool operator==(const Wanted&) const = default;
+    template <class Hash>
+    friend Hash AbslHashValue(Hash hash, const Wanted& wanted) {
+      return Hash::combine(std::move(hash), wanted.scope, wanted.tag, wanted.source);
+    }
+  };
+
+  // `count` may be kAll. `why` is for the sends.
+  void add(const Wanted& wanted, std::uint32_t count, const Status& why);
+  // Uses up a claim on a message from a certain rank, if there is one, and gives its reason.
+  std::optional<Status> redeem(Wanted message);
+
+ private:
+  struct Claim {
+    std::uint32_t count = 0;
+    Status why;
+  };
+
+  // The newer first.
+  std::array<absl::flat_hash_map<Wanted, Claim>, 2> generations_;
+};
+
+}  // namespace opchain::daemon
