@@ -17,6 +17,29 @@ Ir gated(Site& x, Ir factor) {
   return x.b.CreateFMul(x.b.CreateSelect(endless, x.constant(-1), x[0]), factor);
 }
 
+// The usual exponents have formulas that take a tenth of libm's time. A lane's bits don't depend on
+// its neighbours' exponents, and those for 2 are `square`'s, which the client puts in its place.
+Ir power_of_magnitude(Site& x) {
+  VectorBuilder& b = x.b;
+  const Ir base = magnitude(x, x[0]);
+  const auto root = [&] { return b.CreateUnaryIntrinsic(intrinsic::sqrt, base); };
+  Ir power = base;
+  Ir left = b.constant(DType::kBool, -1);
+  const auto fill = [&](Ir lanes, llvm::function_ref<Ir()> formula) {
+    power = b.when(
+        b.CreateOrReduce(lanes), [&] { return b.CreateSelect(lanes, formula(), power); }, power);
+    left = b.CreateAnd(left, b.CreateNot(lanes));
+  };
+  const auto is = [&](double exponent) { return b.CreateFCmpOEQ(x[1], x.constant(exponent)); };
+  fill(is(2), [&] { return b.CreateFMul(base, base); });
+  fill(is(3), [&] { return b.CreateFMul(b.CreateFMul(base, base), base); });
+  fill(is(0.5), root);
+  fill(is(-0.5), [&] { return b.CreateFDiv(x.constant(1), root()); });
+  fill(is(-1), [&] { return b.CreateFDiv(x.constant(1), base); });
+  fill(left, [&] { return b.call_math("pow", {base, x[1]}); });
+  return power;
+}
+
 // Python's divmod, and IEEE's quotient where the divisor is zero.
 Division divide_reals(Site& x) {
   VectorBuilder& b = x.b;
@@ -114,9 +137,7 @@ Ir real_power(Site& x) {
   const auto is_whole = [&](Ir value) {
     return b.CreateFCmpOEQ(b.CreateUnaryIntrinsic(intrinsic::floor, value), value);
   };
-  // The client turns a plain 2 into `square`, and one that it can't see must give the same bits.
-  const Ir power = b.CreateSelect(b.CreateFCmpOEQ(x[1], x.constant(2)), b.CreateFMul(x[0], x[0]),
-                                  b.call_math("pow", {magnitude(x, x[0]), x[1]}));
+  const Ir power = power_of_magnitude(x);
   const Ir whole = is_whole(x[1]);
   const Ir odd = b.CreateAnd(whole, b.CreateNot(is_whole(b.CreateFMul(x[1], x.constant(0.5)))));
   const Ir finite_negative = b.CreateAnd(b.CreateFCmpOLT(x[0], x.constant(0)),

@@ -15,8 +15,15 @@ using Ir = llvm::Value*;
 // What a loop hands from one round to the next.
 using Carried = llvm::SmallVector<Ir, 3>;
 
+// A fold down the columns keeps its accumulators in registers for so many rows.
+constexpr std::int64_t kBandRows = 8;
+
 bool folds_rows(const KernelSpec& spec) {
   return spec.sink.fold != Fold::kNone && spec.sink.stride == Stride::kUniform;
+}
+
+bool folds_columns(const KernelSpec& spec) {
+  return spec.sink.fold != Fold::kNone && !folds_rows(spec);
 }
 
 unsigned choose_lanes(const KernelSpec& spec, unsigned register_bytes) {
@@ -44,7 +51,8 @@ unsigned choose_lanes(const KernelSpec& spec, unsigned register_bytes) {
     note(node.dtype);
   }
   // Code that goes lane by lane gains nothing from more than 16, and would be slow to compile.
-  return std::min<unsigned>(registers * register_bytes / widest, lane_by_lane ? 16 : 64);
+  return std::clamp<unsigned>(registers * register_bytes / widest, folds_columns(spec) ? 16 : 1,
+                              lane_by_lane ? 16 : 64);
 }
 
 class KernelEmitter {
@@ -63,17 +71,19 @@ class KernelEmitter {
     read_operand(dtype_, spec_.sink.stride);
     if (finds_position(spec_.sink.fold)) read_operand(DType::kInt64, spec_.sink.stride);
 
-    const Carried end = loop(function_->getArg(1), 1, {b_.getFalse()}, [&](Ir row, Carried state) {
-      for (std::size_t i = 0; i < rows_.size(); ++i) {
-        rows_[i].data = b_.CreatePtrAdd(origins_[i], b_.CreateMul(row, row_strides_[i]));
-      }
-      row_ = row;
+    const std::int64_t band = folds_columns(spec_) ? kBandRows : 1;
+    Ir rows = b_.CreateAnd(b_.CreateAdd(row_count(), b_.getInt64(band - 1)), -band);
+    const Carried end = loop(rows, band, {b_.getFalse()}, [&](Ir row, Carried state) {
+      move_to(row);
+      if (folds_columns(spec_)) return Carried{fold_band(state[0])};
       return Carried{folds_rows(spec_) ? fold_row(state[0]) : map_row(state[0])};
     });
     b_.CreateRet(end[0]);
   }
 
  private:
+  using Values = llvm::SmallVector<Value>;
+
   void read_operand(DType dtype, Stride stride) {
     const auto field = [&](llvm::Type* type, std::size_t offset) {
       Ir at = b_.getInt64((rows_.size() * sizeof(Operand)) + offset);
@@ -86,7 +96,16 @@ class KernelEmitter {
   }
 
   const Row& output() const { return rows_[spec_.inputs.size() + spec_.stores.size()]; }
+  Ir row_count() const { return function_->getArg(1); }
+  Ir column_count() const { return function_->getArg(2); }
   Ir first_position() const { return function_->getArg(3); }
+
+  void move_to(Ir row) {
+    row_ = row;
+    for (std::size_t i = 0; i < rows_.size(); ++i) {
+      rows_[i].data = b_.CreatePtrAdd(origins_[i], b_.CreateMul(row, row_strides_[i]));
+    }
+  }
 
   llvm::BasicBlock* new_block() { return llvm::BasicBlock::Create(b_.getContext(), "", function_); }
 
@@ -133,36 +152,39 @@ class KernelEmitter {
     return state;
   }
 
-  // Evaluates the graph along a row: whole vectors, and then the same code once more under a mask.
-  // state[0] says whether anything has faulted, and the rest is for `consume`.
-  Carried along_row(Carried state,
-                    llvm::function_ref<void(Value, const Lanes&, Carried&)> consume) {
-    llvm::SmallVector<Value> uniform(spec_.inputs.size());
-    for (std::size_t i = 0; i < uniform.size(); ++i) {
-      if (rows_[i].stride == Stride::kUniform) uniform[i] = b_.load(rows_[i], {});
+  // By input, and null for those that change along the row.
+  Values load_uniform() {
+    Values values(spec_.inputs.size());
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      if (rows_[i].stride == Stride::kUniform) values[i] = b_.load(rows_[i], {});
     }
-    const auto step = [&](const Lanes& lanes, Carried next) {
-      llvm::SmallVector<Value> values = uniform;
-      for (std::size_t i = 0; i < values.size(); ++i) {
-        if (values[i].ir == nullptr) values[i] = b_.load(rows_[i], lanes);
-      }
-      for (const Node& node : spec_.nodes) values.push_back(emit_node(b_, node, values));
-      if (Ir faults = b_.take_faults()) {
-        if (lanes.mask != nullptr) faults = b_.CreateAnd(faults, lanes.mask);
-        next[0] = b_.CreateOr(next[0], b_.CreateOrReduce(faults));
-      }
-      for (std::size_t i = 0; i < spec_.stores.size(); ++i) {
-        b_.store(values[spec_.stores[i].value], rows_[spec_.inputs.size() + i], lanes);
-      }
-      consume(values.back(), lanes, next);
-      return next;
-    };
+    return values;
+  }
 
-    Ir rest = b_.CreateAnd(function_->getArg(2), b_.lanes() - 1);
-    Ir whole = b_.CreateSub(function_->getArg(2), rest);
+  // Returns the graph's last value, having stored any others.
+  Value evaluate(Values values, const Lanes& lanes, Ir& faulted) {
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      if (values[i].ir == nullptr) values[i] = b_.load(rows_[i], lanes);
+    }
+    for (const Node& node : spec_.nodes) values.push_back(emit_node(b_, node, values));
+    if (Ir faults = b_.take_faults()) {
+      if (lanes.mask != nullptr) faults = b_.CreateAnd(faults, lanes.mask);
+      faulted = b_.CreateOr(faulted, b_.CreateOrReduce(faults));
+    }
+    for (std::size_t i = 0; i < spec_.stores.size(); ++i) {
+      b_.store(values[spec_.stores[i].value], rows_[spec_.inputs.size() + i], lanes);
+    }
+    return values.back();
+  }
+
+  // Steps along a row: whole vectors, and then the same code once more under a mask. Here and
+  // below, state[0] says whether anything has faulted.
+  Carried along_row(Carried state, llvm::function_ref<Carried(const Lanes&, Carried)> step) {
+    Ir rest = b_.CreateAnd(column_count(), b_.lanes() - 1);
+    Ir whole = b_.CreateSub(column_count(), rest);
     state = when(b_.CreateIsNotNull(whole), state, [&] {
       for (std::size_t i = 0; i < rows_.size(); ++i) {
-        rows_[i].ahead = b_.look_ahead(rows_[i], row_, row_strides_[i], function_->getArg(2));
+        rows_[i].ahead = b_.look_ahead(rows_[i], row_, row_strides_[i], column_count());
       }
       return loop(whole, b_.lanes(), state, [&](Ir column, Carried next) {
         return step({column, nullptr, nullptr}, std::move(next));
@@ -175,36 +197,59 @@ class KernelEmitter {
     });
   }
 
-  // Stores each element of a row, or folds it into the element of the output below it.
   Ir map_row(Ir faulted) {
-    return along_row({faulted}, [&](Value value, const Lanes& lanes, Carried&) {
-      if (spec_.sink.fold != Fold::kNone) {
-        const bool positions = finds_position(spec_.sink.fold);
-        const Partial best = combiner_.combine(
-            {b_.load(output(), lanes).ir, positions ? b_.load(rows_.back(), lanes).ir : nullptr},
-            {value.ir, b_.splat(b_.CreateAdd(first_position(), row_))});
-        if (positions) b_.store({best.position, DType::kInt64}, rows_.back(), lanes);
-        value.ir = best.value;
-      }
-      b_.store(value, output(), lanes);
+    const Values uniform = load_uniform();
+    return along_row({faulted}, [&](const Lanes& lanes, Carried state) {
+      b_.store(evaluate(uniform, lanes, state[0]), output(), lanes);
+      return state;
+    })[0];
+  }
+
+  // The rest of the state is what a fold has so far.
+  static Partial partial(const Carried& state) {
+    return {state[1], state.size() > 2 ? state[2] : nullptr};
+  }
+
+  void fold_in(Carried& state, const Partial& later) const {
+    const Partial best = combiner_.combine(partial(state), later);
+    state[1] = best.value;
+    if (state.size() > 2) state[2] = best.position;
+  }
+
+  // Folds each column of the next rows into its element of the output.
+  Ir fold_band(Ir faulted) {
+    const bool positions = finds_position(spec_.sink.fold);
+    Ir first = row_;
+    Ir count = b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, b_.CreateSub(row_count(), first),
+                                        b_.getInt64(kBandRows));
+    return along_row({faulted}, [&](const Lanes& lanes, Carried state) {
+      move_to(first);
+      state.push_back(b_.load(output(), lanes).ir);
+      if (positions) state.push_back(b_.load(rows_.back(), lanes).ir);
+      state = loop(count, 1, state, [&](Ir row, Carried next) {
+        move_to(b_.CreateAdd(first, row));
+        const Value value = evaluate(load_uniform(), lanes, next[0]);
+        fold_in(next, {value.ir, b_.splat(b_.CreateAdd(first_position(), row_))});
+        return next;
+      });
+      move_to(first);
+      if (positions) b_.store({state[2], DType::kInt64}, rows_.back(), lanes);
+      b_.store({state[1], dtype_}, output(), lanes);
+      return Carried{state[0]};
     })[0];
   }
 
   // Folds a row lane by lane, then the lanes together, then that into the output.
   Ir fold_row(Ir faulted) {
     const bool positions = finds_position(spec_.sink.fold);
-    const auto partial = [&](const Carried& state) {
-      return Partial{state[1], positions ? state[2] : nullptr};
-    };
+    const Values uniform = load_uniform();
     Carried state{faulted, combiner_.identity()};
     if (positions) state.push_back(b_.splat(b_.getInt32(0)));
-    state = along_row(state, [&](Value value, const Lanes& lanes, Carried& next) {
-      if (lanes.mask != nullptr)
-        value.ir = b_.CreateSelect(lanes.mask, value.ir, combiner_.identity());
-      Ir column = b_.splat(b_.CreateTrunc(lanes.column, b_.getInt32Ty()));
-      const Partial best = combiner_.combine(partial(next), {value.ir, column});
-      next[1] = best.value;
-      if (positions) next[2] = best.position;
+    state = along_row(state, [&](const Lanes& lanes, Carried next) {
+      Ir value = evaluate(uniform, lanes, next[0]).ir;
+      if (lanes.mask != nullptr) value = b_.CreateSelect(lanes.mask, value, combiner_.identity());
+      fold_in(next, {value, b_.splat(b_.CreateTrunc(lanes.column, b_.getInt32Ty()))});
+      return next;
     });
     if (positions) state[2] = b_.CreateAdd(state[2], b_.lane_numbers());
 

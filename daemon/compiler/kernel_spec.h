@@ -67,7 +67,7 @@ constexpr bool prefers_less(Fold fold) { return fold == Fold::kMin || fold == Fo
 // Where the graph's last value goes. With a fold it is combined with what the output holds, and
 // its dtype is neither bool nor a 16-bit float.
 struct Sink {
-  // A fold's output is kUniform, to fold each row into one element, or else kDense.
+  // A fold's output is kUniform, to fold each row into one element, or else one kDense row.
   Stride stride = Stride::kDense;
   Fold fold = Fold::kNone;
 

@@ -15,7 +15,7 @@ using llvm::ConstantInt;
 // The processor's own prefetcher stops at every page boundary. This gains some 10% on large arrays.
 constexpr std::int64_t kPrefetchBytes = 2048;
 // It can't follow a block of a transposed array, whose copy these make three times as fast.
-constexpr std::int64_t kPrefetchRows = 4, kPrefetchColumnBytes = 128;
+constexpr std::int64_t kPrefetchRows = 8, kPrefetchColumnBytes = 128;
 
 llvm::Type* VectorBuilder::stored_type(DType dtype) {
   if (dtype == DType::kFloat32) return getFloatTy();
@@ -216,18 +216,22 @@ llvm::Value* VectorBuilder::truncated_remainder(llvm::Value* a, llvm::Value* b) 
   llvm::Value* quick = CreateCopySign(rest, a);
   llvm::Value* most = ConstantFP::get(type, std::ldexp(1.0, type->getFPMantissaWidth()));
   llvm::Value* exact = CreateAnd(CreateFCmpOLT(times, most), CreateFCmpORD(rest, rest));
+  return when(CreateNot(CreateAndReduce(exact)), [&] { return CreateFRem(a, b); }, quick);
+}
 
+llvm::Value* VectorBuilder::when(llvm::Value* condition, llvm::function_ref<llvm::Value*()> body,
+                                 llvm::Value* otherwise) {
   llvm::BasicBlock* before = GetInsertBlock();
-  auto* otherwise = llvm::BasicBlock::Create(getContext(), "", before->getParent());
+  auto* then = llvm::BasicBlock::Create(getContext(), "", before->getParent());
   auto* after = llvm::BasicBlock::Create(getContext(), "", before->getParent());
-  CreateCondBr(CreateAndReduce(exact), after, otherwise);
-  SetInsertPoint(otherwise);
-  llvm::Value* slow = CreateFRem(a, b);
-  CreateBr(after);
+  CreateCondBr(condition, then, after);
+  SetInsertPoint(then);
+  llvm::Value* value = body();
+  llvm::BasicBlock* last = CreateBr(after)->getParent();
   SetInsertPoint(after);
-  llvm::PHINode* result = CreatePHI(type, 2);
-  result->addIncoming(quick, before);
-  result->addIncoming(slow, otherwise);
+  llvm::PHINode* result = CreatePHI(value->getType(), 2);
+  result->addIncoming(otherwise, before);
+  result->addIncoming(value, last);
   return result;
 }
 

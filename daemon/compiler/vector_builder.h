@@ -61,6 +61,10 @@ class VectorBuilder : public llvm::IRBuilder<> {
   Value load(const Row& row, const Lanes& lanes);
   void store(Value value, const Row& row, const Lanes& lanes);
 
+  // What `body` gives if `condition`, a scalar, holds. Otherwise that isn't run.
+  llvm::Value* when(llvm::Value* condition, llvm::function_ref<llvm::Value*()> body,
+                    llvm::Value* otherwise);
+
   // A function of libm, by its name for double. It always runs the same vector code, however many
   // lanes there are, because libmvec's variants don't agree in the last bit.
   llvm::Value* call_math(std::string_view name, llvm::ArrayRef<llvm::Value*> arguments);

@@ -102,6 +102,21 @@ def test_the_table_and_the_references_name_the_same_functions():
     assert {name for names, *_ in documented_bounds() for name in names} == set(REFERENCES)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@np.errstate(all="ignore")
+def test_the_usual_powers_are_accurate_whatever_the_neighbouring_exponents(dtype):
+    rng = np.random.default_rng(0)
+    x = np.concat([arguments(dtype, 4000, rng), np.array([0, -0.0, np.inf, -np.inf], dtype)])
+    usual = np.array([2, 3, 0.5, -0.5, -1, 1.7], dtype)
+    mixed = rng.choice(usual, len(x))
+    together = fetched(oc.pow(oc.asarray(x), oc.asarray(mixed)))
+    for exponent in usual:
+        alone = fetched(oc.asarray(x) ** float(exponent))
+        exact = np.pow(x.astype(np.longdouble), np.full(len(x), exponent, np.longdouble))
+        assert ulps_between(alone.astype(np.longdouble), exact, dtype).max() <= 2
+        assert np.array_equal(alone[mixed == exponent], together[mixed == exponent], True)
+
+
 @pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="long double is no wider here")
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("name", REFERENCES)

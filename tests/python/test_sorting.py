@@ -47,6 +47,13 @@ def test_special_values_are_sorted_stably_at_any_length(dtype, descending):
         check_sorts(Operand(values), descending=descending)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "int64", "float64"])
+def test_many_short_rows_are_sorted_stably_at_any_length(dtype):
+    for length in [*range(1, 35), 63, 100, 129, 255, 256, 257]:
+        x = random_values(dtype, (37, length), seed=length, special=True)
+        check_sorts(Operand(x), axis=-1, descending=length % 2 == 1)
+
+
 @pytest.mark.parametrize("descending", [False, True])
 @pytest.mark.parametrize("dtype", ["float32", "int64"])
 @pytest.mark.parametrize(

@@ -24,6 +24,15 @@ Tensor rolled(const Tensor& x, std::int64_t shift, std::size_t axis) {
   return concat({sliced(x, axis, Slice{.start = cut}), sliced(x, axis, Slice{.stop = cut})}, axis);
 }
 
+// Nothing unless they are known to have one, without asking a worker.
+std::optional<Shape> common_shape(const std::vector<Tensor>& tensors) {
+  for (const Tensor& x : tensors) {
+    const TensorSpec* const spec = Access::state(x)->known_spec();
+    if (spec == nullptr || spec->shape != spec_of(tensors[0]).shape) return std::nullopt;
+  }
+  return tensors.empty() ? std::nullopt : std::optional(tensors[0].shape());
+}
+
 // The source of each position along a padded axis, given its distance from the first real one.
 Tensor pad_sources(const Tensor& distance, std::int64_t extent, PadMode mode) {
   if (mode == PadMode::kEdge || extent == 1) return clip(distance, 0, extent - 1);
@@ -87,6 +96,15 @@ Tensor concat(const std::vector<Tensor>& tensors, std::optional<std::int64_t> ax
 }
 
 Tensor stack(const std::vector<Tensor>& tensors, std::int64_t axis) {
+  // Joining along an axis and then cutting that apart spares a view of each.
+  if (std::optional<Shape> shape = common_shape(tensors);
+      shape && shape->size() < Limits::kMaxRank) {
+    const std::int64_t along = axis < 0 ? axis + std::ssize(*shape) + 1 : axis;
+    if (along >= 0 && along < std::ssize(*shape)) {
+      shape->insert(shape->begin() + along, std::ssize(tensors));
+      return reshape(concat(tensors, along), *shape);
+    }
+  }
   std::vector<Tensor> layers;
   layers.reserve(tensors.size());
   for (const Tensor& x : tensors) layers.push_back(expand_dims(x, axis));

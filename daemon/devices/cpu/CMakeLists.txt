@@ -27,6 +27,7 @@ add_library(
   scatter.cc
   slab_pool.cc
   sort.cc
+  sorting_network.cc
   sweep.cc
   take.cc
   thin_product.cc
@@ -37,7 +38,8 @@ target_link_libraries(opchain_cpu PUBLIC opchain_ops opchain_compiler
 target_link_options(opchain_cpu INTERFACE LINKER:--wrap=blas_memory_alloc,--wrap=blas_memory_free)
 # Vectorises their plain loops.
 set_source_files_properties(blas.cc creation.cc indices.cc scan.cc scatter.cc sort.cc PROPERTIES COMPILE_OPTIONS -O3)
-# It includes itself.
-set_source_files_properties(thin_product.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# They include themselves.
+set_source_files_properties(sorting_network.cc thin_product.cc
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Clang's UBSan reads the bytes before a function that it calls, and a kernel may begin a mapping.
 target_compile_options(opchain_cpu PRIVATE $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)

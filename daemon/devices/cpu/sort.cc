@@ -1,44 +1,28 @@
 // sort, argsort and searchsorted, on unsigned keys that are in the order of the values. A row is
-// sorted within its own output, by Highway's vectorised quicksort.
+// sorted within its own output.
 #include <hwy/contrib/sort/vqsort.h>
 
 #include <bit>
 #include <numeric>
+#include <ranges>
 
 #include "core/ops/promotion.h"
 #include "daemon/compiler/nest.h"
 #include "daemon/devices/cpu/jobs.h"
+#include "daemon/devices/cpu/sorting_network.h"
 #include "daemon/devices/sort_keys.h"
 
 namespace opchain::daemon {
 namespace {
 
 constexpr std::int64_t kSortCost = 32;
-
-// Highway asks the kernel for a seed on every call, which takes longer than so many keys do.
-constexpr std::size_t kFewKeys = 24;
-
-// Counts how many go before each. No branch depends on a key.
-template <class Bits>
-void sort_few(std::span<Bits> keys) {
-  std::array<Bits, kFewKeys> given;
-  std::array<std::uint8_t, kFewKeys> places = {};
-  for (std::size_t i = 0; i < keys.size(); ++i) {
-    given[i] = keys[i];
-    std::uint8_t place = 0;
-    for (std::size_t j = 0; j < i; ++j) {
-      const bool swapped = keys[i] < given[j];
-      places[j] += swapped;
-      place += !swapped;
-    }
-    places[i] = place;
-  }
-  for (std::size_t i = 0; i < keys.size(); ++i) keys[places[i]] = given[i];
-}
+constexpr auto kTogether = static_cast<std::int64_t>(kNetworkColumns);
 
 template <class Bits>
 void sort_keys(const hwy::Sorter& sorter, std::span<Bits> keys) {
-  if (keys.size() <= kFewKeys) return sort_few(keys);
+  // Highway asks the kernel for a seed on every call.
+  constexpr std::size_t kFewKeys = 24;
+  if (keys.size() <= kFewKeys) return std::sort(keys.begin(), keys.end());
   if constexpr (sizeof(Bits) > 1) {
     sorter(keys.data(), keys.size(), hwy::SortAscending());
   } else {
@@ -50,34 +34,60 @@ void sort_keys(const hwy::Sorter& sorter, std::span<Bits> keys) {
   }
 }
 
-// Sorts rising positions by their keys, stably. Each position borrows its unused high bits for as
-// much of its key as fits, and those that tie on that much are sorted again.
-void sort_positions(const hwy::Sorter& sorter, std::span<std::uint64_t> positions,
-                    const auto& key_at) {
-  const int low_bits = std::bit_width(positions.back());
-  std::uint64_t least = UINT64_MAX;
-  std::uint64_t most = 0;
-  for (const std::uint64_t position : positions) {
-    const std::uint64_t key = key_at(position);
-    least = std::min(least, key);
-    most = std::max(most, key);
+// `keys` is rows of that length.
+template <class Bits>
+void sort_rows(const hwy::Sorter& sorter, std::span<Bits> keys, std::size_t length) {
+  constexpr std::size_t kShortRow = 256;
+  using Wide = std::conditional_t<sizeof(Bits) == 8, std::uint64_t, std::uint32_t>;
+  const std::size_t size = kNetworkColumns * length;
+  for (; length <= kShortRow && keys.size() >= size; keys = keys.subspan(size)) {
+    alignas(kCacheLine) std::array<Wide, kNetworkColumns * kShortRow> table;
+    const auto each = [&](auto move) {
+      for (std::size_t i = 0; i < length; ++i) {
+        for (std::size_t row = 0; row < kNetworkColumns; ++row) {
+          move(keys[(row * length) + i], table[(i * kNetworkColumns) + row]);
+        }
+      }
+    };
+    each([](Bits key, Wide& cell) { cell = key; });
+    sort_columns(std::span(table).first(size));
+    each([](Bits& key, Wide cell) { key = static_cast<Bits>(cell); });
   }
-  if (least == most) return;
-  const int dropped = std::max(static_cast<int>(std::bit_width(most - least)) + low_bits - 64, 0);
+  for (; !keys.empty(); keys = keys.subspan(length)) sort_keys(sorter, keys.first(length));
+}
+
+// Has each position borrow the bits above its `low_bits` for as much of its key as fits, so that
+// sorting them as numbers is stable. Returns whether all of it did.
+bool attach_keys(std::span<std::uint64_t> positions, int low_bits, const auto& key_at) {
+  std::uint64_t least = 0;
+  int dropped = 0;
+  if (std::cmp_greater((8 * sizeof(key_at(0))) + low_bits, 64)) {
+    const auto range = std::ranges::minmax(positions | std::views::transform(key_at));
+    least = range.min;
+    dropped = std::max(std::bit_width(range.max - least) + low_bits - 64, 0);
+  }
   for (std::uint64_t& position : positions) {
     position |= (key_at(position) - least) >> dropped << low_bits;
   }
-  sort_keys(sorter, positions);
+  return dropped == 0;
+}
 
+// Once they are sorted. Those that tie on a part of their keys are sorted again.
+void detach_keys(const hwy::Sorter& sorter, std::span<std::uint64_t> positions, int low_bits,
+                 bool whole, const auto& key_at) {
   const std::uint64_t mask = (std::uint64_t{1} << low_bits) - 1;
-  if (dropped == 0) {
+  if (whole) {
     for (std::uint64_t& position : positions) position &= mask;
     return;
   }
   for (std::size_t first = 0, end = 0; first < positions.size(); first = end) {
     const std::uint64_t key = positions[first] & ~mask;
     for (; end < positions.size() && (positions[end] & ~mask) == key; ++end) positions[end] &= mask;
-    if (end - first > 1) sort_positions(sorter, positions.subspan(first, end - first), key_at);
+    const std::span tied = positions.subspan(first, end - first);
+    if (std::ranges::is_sorted(tied, {}, key_at)) continue;
+    const bool fits = attach_keys(tied, low_bits, key_at);
+    sort_keys(sorter, tied);
+    detach_keys(sorter, tied, low_bits, fits, key_at);
   }
 }
 
@@ -91,6 +101,7 @@ class SortJob final : public Job {
         finds_positions_(call.op.name == "argsort"),
         length_(input_.shape.back()),
         rows_per_tile_(ceil_div(kStepWork / kSortCost, length_)) {
+    if (rows_per_tile_ > kTogether) rows_per_tile_ -= rows_per_tile_ % kTogether;
     for (std::size_t axis = 0; axis + 1 < input_.shape.size(); ++axis) {
       rows_.append({input_.shape[axis], {input_.strides[axis]}});
     }
@@ -98,33 +109,57 @@ class SortJob final : public Job {
   }
 
   Status run(const Step& step) override {
-    const hwy::Sorter sorter;
-    const Keys<Bits> keys = keys_;
-    const std::int64_t stride = input_.strides.back();
-    const std::int64_t end = std::min(rows_.size(), (step.tile + 1) * rows_per_tile_);
-    for (std::int64_t row = step.tile * rows_per_tile_; row < end; ++row) {
-      const Bits* const in = reinterpret_cast<const Bits*>(input_.data) + rows_.offset(row, 0);
-      if (finds_positions_) {
-        const std::span out(reinterpret_cast<std::uint64_t*>(output_) + (row * length_), length_);
-        std::iota(out.begin(), out.end(), 0);
-        sort_positions(sorter, out, [=](std::int64_t i) { return keys.rank(in[i * stride]); });
-      } else {
-        const std::span out(reinterpret_cast<Bits*>(output_) + (row * length_), length_);
-        for (std::int64_t i = 0; i < std::ssize(out); ++i) out[i] = keys.encode(in[i * stride]);
-        sort_keys(sorter, out);
-        for (Bits& key : out) key = keys.decode(key);
-      }
-    }
+    const std::int64_t first = step.tile * rows_per_tile_;
+    const std::int64_t count = std::min(rows_per_tile_, rows_.size() - first);
+    finds_positions_ ? sort_positions(first, count) : sort_values(first, count);
     return {};
   }
 
  private:
+  // A row's elements, by position.
+  auto row_at(std::int64_t row) const {
+    return [in = reinterpret_cast<const Bits*>(input_.data) + rows_.offset(row, 0),
+            stride = input_.strides.back()](std::int64_t i) { return in[i * stride]; };
+  }
+
+  void sort_values(std::int64_t first, std::int64_t count) const {
+    const Keys<Bits> keys = keys_;
+    const std::int64_t length = length_;
+    const std::span out(reinterpret_cast<Bits*>(output_) + (first * length), count * length);
+    for (std::int64_t row = 0; row < count; ++row) {
+      const auto in = row_at(first + row);
+      for (std::int64_t i = 0; i < length; ++i) out[(row * length) + i] = keys.encode(in(i));
+    }
+    sort_rows(hwy::Sorter(), out, length);
+    for (Bits& key : out) key = keys.decode(key);
+  }
+
+  void sort_positions(std::int64_t first, std::int64_t count) const {
+    const std::span out(reinterpret_cast<std::uint64_t*>(output_) + (first * length_),
+                        count * length_);
+    const int low_bits = std::bit_width(static_cast<std::uint64_t>(length_ - 1));
+    const auto keys_of = [&](std::int64_t row) {
+      return [keys = keys_, in = row_at(first + row)](std::int64_t i) { return keys.rank(in(i)); };
+    };
+    bool whole = true;
+    for (std::int64_t row = 0; row < count; ++row) {
+      const std::span positions = out.subspan(row * length_, length_);
+      std::iota(positions.begin(), positions.end(), 0);
+      whole &= attach_keys(positions, low_bits, keys_of(row));
+    }
+    const hwy::Sorter sorter;
+    sort_rows(sorter, out, length_);
+    for (std::int64_t row = 0; row < count; ++row) {
+      detach_keys(sorter, out.subspan(row * length_, length_), low_bits, whole, keys_of(row));
+    }
+  }
+
   const TensorView& input_;
   std::byte* const output_;
   const Keys<Bits> keys_;
   const bool finds_positions_;
   const std::int64_t length_;
-  const std::int64_t rows_per_tile_;
+  std::int64_t rows_per_tile_;
   Nest rows_;  // In elements.
 };
 

@@ -12,7 +12,8 @@ namespace {
 // A block of a transposed array touches one cache line per column, and uses each for several rows.
 constexpr std::int64_t kTransposedColumns = 128;
 // Going down such columns lane by lane is faster than a masked vector for each row.
-constexpr std::int64_t kFewColumns = 3, kManyRows = 1024;
+// Before AVX-512 a mask on narrow elements is a branch for each lane, so there it takes more.
+constexpr std::int64_t kFewColumns = 3, kFewNarrowColumns = 12, kManyRows = 64;
 
 }  // namespace
 
@@ -25,9 +26,10 @@ Sweep::Sweep(Nest nest, Arrays arrays, KernelSpec& spec)
   std::size_t strided = 0;
   while (strided < inputs && !is_strided(strided)) ++strided;
   rows_ = outer_.remove_tightest(strided);
+  const std::int64_t few = item_size(spec.nodes.back().dtype) < 4 ? kFewNarrowColumns : kFewColumns;
   const bool few_columns = strided < inputs
                                ? columns_.extent < kShortAxis && rows_.extent > columns_.extent
-                               : columns_.extent <= kFewColumns && rows_.extent >= kManyRows;
+                               : columns_.extent <= few && rows_.extent >= kManyRows;
   if (few_columns) {
     std::swap(rows_, columns_);
   } else if (strided < inputs) {
