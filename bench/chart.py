@@ -4,6 +4,7 @@ usage: chart.py OUT.svg RESULTS.json...
 """
 
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ def chosen(rows: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
     for row in rows:
         name = row["name"].removesuffix(", composite").removesuffix(", C++")
         is_detail = name.endswith(("Python", "eager")) or name.startswith("scale")
-        is_case = row["against"] in ("NumPy", "PyTorch") and "x" in name
+        is_case = row["against"] in ("NumPy", "PyTorch") and re.search(r"\d+x\d+", name)
         if row["target"] is None or is_detail or is_case or row["against"].startswith(NOT_PEERS):
             continue
         if name not in best or row["ratio"] < best[name]["ratio"]:

@@ -108,9 +108,11 @@ def all_reduce_tcp() -> Iterator[Row]:
     return all_reduce_rows("all-reduce-tcp", figures, small=1 / 3, large=1)
 
 
-def against_mpi(cases: list[tuple[str, int]], ranks: int, *ours: Contender) -> Iterator[Row]:
-    figures = medians(1, *ours, open_mpi(cases, ranks))
-    for (kind, size), language in itertools.product(cases, LANGUAGES[: len(ours)]):
+def against_mpi(
+    cases: list[tuple[str, int]], ranks: int, ours: dict[str, Contender]
+) -> Iterator[Row]:
+    figures = medians(1, *ours.values(), open_mpi(cases, ranks))
+    for (kind, size), language in itertools.product(cases, ours):
         name = f"{kind} {in_units(size)}" if size else kind
         own, theirs = (figures[f"{who} {kind} {size}"] for who in (language, "Open MPI"))
         yield Row(f"{name}, {ranks} ranks, {language}", "µs", own, "Open MPI", theirs, None)
@@ -120,8 +122,10 @@ def collectives() -> Iterator[Row]:
     rooted = ("reduce", "broadcast", "gather", "scatter")
     kinds = (*rooted, "all_gather", "reduce_scatter", "all_to_all", "send+recv")
     cases = [*itertools.product(kinds, COLLECTIVE_BYTES), ("barrier", 0)]
-    yield from against_mpi(cases, 2, native("collectives"), python("collectives"))
-    yield from against_mpi(ALL_REDUCES[:2], 8, native("all-reduce-crowded"))
+    yield from against_mpi(
+        cases, 2, {"C++": native("collectives"), "Python": python("collectives")}
+    )
+    yield from against_mpi(ALL_REDUCES[:2], 8, {"C++": native("all-reduce-crowded")})
 
 
 def train_demo() -> Samples:

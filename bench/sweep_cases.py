@@ -10,7 +10,7 @@ COMMON = ("float32", "float64", "bfloat16", "int32")
 
 # Rows and columns. Nothing was tuned on these.
 SMALL, LARGE, HUGE = (7, 11), (1999, 2111), (6007, 7013)
-TALL, WIDE = (1_400_003, 3), (3, 1_400_003)
+TALL, WIDE, NARROW = (1_400_003, 3), (3, 1_400_003), (60_013, 67)
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ POINTWISE = {
     FLOATS: [
         *calls(MATH, "a"),
         *calls("atan2 hypot logaddexp copysign nextafter", "a, b"),
-        "acosh(a + 1)",
+        *("acosh(a + 1)", "a ** 3", "a ** 0.5"),
     ],
     NUMBERS: [
         *calls("abs negative sign signbit square relu logical_not copy", "a"),
@@ -84,7 +84,7 @@ STRUCTURAL = {
 }
 OTHERS = {
     NUMBERS: [
-        *("ones_like(a)", "eye(side)"),
+        *("ones_like(a)", "eye(side)", "a[:3] @ b.T"),
         *("a[:301, :403] @ b[:403, :509]", "a[:, :19] @ b[:19]", "a[:, :7].T @ b[:, :9]"),
         "reshape(a[:1995, :2100], (-1, 5, 5)) @ reshape(b[:1995, :2100], (-1, 5, 5))",
     ],
@@ -106,7 +106,7 @@ def all_cases() -> Iterator[Case]:
             yield from (Case(each, "float32", shape, layout) for shape in (LARGE, TALL))
     for dtypes, expressions in STRUCTURAL.items():
         for each in expressions:
-            yield from (Case(each, "float32", shape) for shape in (SMALL, TALL, WIDE))
+            yield from (Case(each, "float32", shape) for shape in (SMALL, TALL, WIDE, NARROW))
             yield Case(each, "float32", LARGE, "transposed")
             yield from (Case(each, dtype, LARGE) for dtype in dtypes)
     for dtypes, expressions in OTHERS.items():

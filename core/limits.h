@@ -70,6 +70,7 @@ struct Limits {
   static constexpr std::size_t kMaxRanks = 256;
   static constexpr std::size_t kMaxGroups = 1024;            // On a worker.
   static constexpr std::size_t kMaxEarlyBytes = 256 * kMiB;  // That a rank isn't ready for.
+  static constexpr std::size_t kMaxClaims = 16'384;          // On messages that a rank is to drop.
   static constexpr std::size_t kMaxCollectiveRecords = 256;  // For each rank.
 
   // GPUs.

@@ -53,7 +53,7 @@ std::uint64_t ChainOwner::time_left_us(FailureLedger& ledger) const {
 }
 
 std::uint64_t ChainOwner::timeout_us(FailureLedger& ledger) const {
-  return stepping == this ? microseconds_until(end()) : time_left_us(ledger);
+  return in_step() ? microseconds_until(end()) : time_left_us(ledger);
 }
 
 void ChainOwner::begin_step(FailureLedger& ledger) const {
@@ -61,6 +61,8 @@ void ChainOwner::begin_step(FailureLedger& ledger) const {
   time_left_us(ledger);
   stepping = this;
 }
+
+bool ChainOwner::in_step() const { return stepping == this; }
 
 void ChainOwner::end_step() {
   stepping = nullptr;

@@ -49,6 +49,7 @@ class ChainOwner {
   // left to the workers to stop them. The first throws as time_left_us().
   void begin_step(FailureLedger& ledger) const;
   void end_step();
+  bool in_step() const;
   // When it has been cancelled, the dawn of time.
   Time end() const { return *ending_.time; }
   const Ending& ending() const { return ending_; }

@@ -25,8 +25,10 @@ struct Context {
   // Held from a save's first export until it is queued. An export can hold a later op's memory
   // back, so it mustn't come to wait behind a save of that op.
   std::timed_mutex save_order;
-  // How many live seats have Seat::may_await_later_ops.
-  std::atomic<int> seats_awaiting_later_ops = 0;
+  // Of the small tensors that saves have fetched ahead of their turn.
+  std::atomic<std::size_t> unsaved_bytes = 0;
+  // The sum of Seat::unpaired over the live seats.
+  std::atomic<std::uint64_t> unpaired = 0;
 };
 
 void resolve(FutureState& future, const Status& status);

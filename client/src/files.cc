@@ -110,18 +110,23 @@ Status one_of(Status first, Status second, detail::FailureLedger& ledger) {
 }
 
 struct Save {
+  explicit Save(std::shared_ptr<detail::Context> context) : context(std::move(context)) {}
+  ~Save() { context->unsaved_bytes -= inline_bytes; }
+
   // The ops are on the caller's chains, so a save is skipped just as on a worker.
   void add(const std::string& name, TensorState& tensor) {
     const auto found = std::make_shared<std::promise<Result<Source>>>();
     exports.emplace_back(name, found->get_future());
     const detail::Issue how{.name = {}, .guarded = true};
     const TensorSpec* const spec = tensor.known_spec();
-    if (spec != nullptr && spec->bytes() <= std::min(inline_room, Limits::kMinBulkBytes) &&
+    if (spec != nullptr && spec->bytes() <= Limits::kMinBulkBytes &&
+        context->unsaved_bytes + spec->bytes() <= kSavePieceBytes &&
         detail::try_fetch_inline(tensor, how, [found, spec = *spec](detail::Answer answer) {
           if (!answer.status.ok()) return found->set_value(answer.status);
           found->set_value(Source{spec, nullptr, std::move(answer.data)});
         })) {
-      inline_room -= spec->bytes();
+      inline_bytes += spec->bytes();
+      context->unsaved_bytes += spec->bytes();
       return;
     }
     detail::start_export(tensor, how, [found](Result<std::shared_ptr<TensorState>> held) {
@@ -137,7 +142,7 @@ struct Save {
     for (auto& [name, exported] : std::exchange(exports, {})) {
       Result<Source> source = exported.get();
       if (!source.ok()) {
-        failed = one_of(failed, source.status(), progress.context()->failures);
+        failed = one_of(failed, source.status(), context->failures);
         continue;
       }
       progress.total_bytes += source->spec.bytes();
@@ -157,10 +162,11 @@ struct Save {
     return (*writer)->commit();
   }
 
+  const std::shared_ptr<detail::Context> context;
   std::filesystem::path path;
   std::vector<std::pair<std::string, std::future<Result<Source>>>> exports;
   // Small tensors come on the stream at once, and wait here for their turn.
-  std::size_t inline_room = kSavePieceBytes;
+  std::size_t inline_bytes = 0;
 };
 
 }  // namespace
@@ -207,7 +213,7 @@ Future<void> save_async(const std::filesystem::path& path, const TensorMap& tens
   std::unique_lock order(context->save_order, std::try_to_lock);
   if (!order) detail::wait_until([&](Duration timeout) { return order.try_lock_for(timeout); });
 
-  const auto job = std::make_shared<Save>();
+  const auto job = std::make_shared<Save>(context);
   job->path = path.empty() ? path : std::filesystem::absolute(path);
   for (const auto& [name, tensor] : tensors) job->add(name, *Access::real(tensor));
 

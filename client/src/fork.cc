@@ -39,9 +39,11 @@ void in_child() {
   descriptors().mutex.unlock();
 }
 
-// OpenSSL's exit handler takes locks, which in a child may be held by threads that it doesn't have.
-// OPENSSL_INIT_NO_ATEXIT is of no use once another library has started OpenSSL. But its cleanup
-// runs only once, so a thread begins it here, and is halted before it has freed anything.
+#if OPENSSL_VERSION_MAJOR < 4
+// Before version 4, OpenSSL's exit handler takes locks, which in a child may be held by threads
+// that it doesn't have. OPENSSL_INIT_NO_ATEXIT is of no use once another library has started
+// OpenSSL. But its cleanup runs only once, so a thread begins it here, and is halted before it has
+// freed anything.
 void preempt_openssl_cleanup() {
   const auto clean_up = [](void* /*unused*/) -> void* {
     OPENSSL_atexit([] {
@@ -56,10 +58,14 @@ void preempt_openssl_cleanup() {
   while (OPENSSL_init_crypto(0, nullptr) != 0) ::sched_yield();
 }
 
+#endif
+
 int register_handlers() {
+#if OPENSSL_VERSION_MAJOR < 4
   // Exit handlers run in reverse order, and this has OpenSSL register its own.
   OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CRYPTO_STRINGS, nullptr);
   static_cast<void>(std::atexit(preempt_openssl_cleanup));
+#endif
   return ::pthread_atfork(before_fork, [] { descriptors().mutex.unlock(); }, in_child);
 }
 

@@ -23,6 +23,8 @@ using Reply = std::function<void(Answer)>;
 
 // A rank's place in its group.
 struct Seat {
+  // Adds to `unpaired`, and to its context's.
+  void pair(std::uint64_t hash);
   // Whether this thread is issuing an op for every rank.
   bool in_lockstep() const {
     return conductor->load(std::memory_order_relaxed) == std::this_thread::get_id();
@@ -32,11 +34,12 @@ struct Seat {
   const std::atomic<std::thread::id>* conductor = nullptr;
   // How many it has taken. It grows under its link's mutex, so in the order of the stream.
   std::atomic<std::uint64_t> turns = 0;
-  // Whether it has had a send, a recv or a call of its own, whose other side may be issued at any
-  // later time. It is set under its link's mutex.
-  bool may_await_later_ops = false;
-  // Whether the conductor has given it an op with sends or recvs, in the current call.
-  bool has_messages_in_lockstep = false;
+  // The sum of its ops' hashes (see Issue::Turn).
+  std::atomic<std::uint64_t> unpaired = 0;
+  // For the conductor: the number of its call on the whole group, and the same sum for that call,
+  // which counts once every rank has its op.
+  std::uint32_t call = 0;
+  std::uint64_t unpaired_in_call = 0;
 };
 
 struct Issue {
@@ -44,7 +47,10 @@ struct Issue {
     Seat* seat;
     // False for an op that has only sends and recvs.
     bool numbered;
-    bool has_messages;
+    // Hashes that add up to 0 over the ranks once each has had its part: one for the op's sends and
+    // recvs, and one for its number. Until then, an op may be waiting for one that isn't issued.
+    std::uint64_t messages;
+    std::uint64_t number;
   };
   enum class Order : std::uint8_t {
     kOnChain,  // The caller's chain on the device.

@@ -61,12 +61,17 @@ Lane& Link::await_credit(std::unique_lock<std::mutex>& lock, const Issue& issue,
                          ChainOwner& owner) {
   Lane& lane = lane_for(issue, owner);
   const bool in_scope = issue.order != Issue::Order::kOutside;
+  // Within a step, a scope that has ended gets a while to stop its ops and so return their credits.
+  std::optional<Time> grace;
+  const auto end = [&] { return in_scope ? grace.value_or(owner.end()) : Time::max(); };
   while (!may_issue(lane)) [[unlikely]] {
-    if (in_scope) owner.time_left_us(context_->failures);
+    if (const Time now = Time::clock::now(); now >= end()) {
+      if (grace || !owner.in_step()) owner.time_left_us(context_->failures);
+      grace = now + std::chrono::seconds(1);
+    }
     send(true);
     lock.unlock();
     wait_until([&](Duration timeout) {
-      const auto end = [&] { return in_scope ? owner.end() : Time::max(); };
       std::unique_lock own(mutex_);
       return changed_.wait_until(own, std::min(Time::clock::now() + timeout, end()),
                                  [&] { return may_issue(lane) || Time::clock::now() >= end(); });
@@ -153,18 +158,19 @@ void Link::encode(Issue& issue, Lane& lane, v1::Op& op) {
   if (issue.attributes != nullptr) wire::encode(*issue.attributes, *op.mutable_attributes());
   if (issue.graph != nullptr) wire::encode(*issue.graph, *op.mutable_graph());
   if (!issue.data.empty()) op.set_data(issue.data.data(), issue.data.size());
+  op.set_may_be_awaited(context_->unpaired != 0);
   for (const Issue::Turn& turn : issue.turns) {
     v1::Turn& added = *op.add_turns();
     added.set_group(turn.seat->handle->id);
     if (turn.numbered) added.set_sequence(++turn.seat->turns);
-    added.set_lockstep(turn.seat->in_lockstep());
-    if (turn.has_messages && added.lockstep()) turn.seat->has_messages_in_lockstep = true;
-    if ((turn.has_messages || !added.lockstep()) && !turn.seat->may_await_later_ops) {
-      turn.seat->may_await_later_ops = true;
-      ++context_->seats_awaiting_later_ops;
+    if (turn.seat->in_lockstep()) {
+      added.set_lockstep(true);
+      added.set_call(turn.seat->call);
+      turn.seat->unpaired_in_call += turn.messages;
+    } else {
+      turn.seat->pair(turn.messages + (turn.numbered ? turn.number : 0));
     }
   }
-  op.set_may_be_awaited(context_->seats_awaiting_later_ops > 0);
   if (issue.guarded) {
     lane.catch_up(context_->failures);
     op.mutable_seen()->set_through(lane.seen_through);

@@ -34,7 +34,6 @@ struct Frame {
     kUnoffered = 4,  // A kFail in place of a kOffer.
     kLent = 8,       // A kData whose bytes are at `extra` in the file of `slot`.
     kFresh = 16,     // As Loan::fresh.
-    kLockstep = 32,  // From a send in a call on the whole group.
   };
 
   Key key() const { return {sequence, step}; }

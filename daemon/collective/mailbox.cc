@@ -17,20 +17,20 @@ bool takes_from(const Contribution& recv, std::uint32_t source) {
 
 }  // namespace
 
-Key Mailbox::next_key() {
-  return {(std::uint64_t{1} << 63) | (std::uint64_t{member_.rank()} << 52) | ++keys_made_};
+Key Mailbox::next_key(const Contribution& own) {
+  return {(std::uint64_t{1} << 63) | (std::uint64_t{member_.rank()} << 52) | ++keys_made_,
+          own.lockstep_call};
 }
 
 Frame Mailbox::frame_of(Frame::Type type, Key key, const Contribution& own) const {
   Frame frame = frame_for(type, key, own.tag);
   frame.extra = own.scope;
-  if (own.in_lockstep) frame.flags = Frame::kLockstep;
   return frame;
 }
 
 std::unique_ptr<Meeting> Mailbox::start(Contribution contribution, Waiter& waiter) {
   // A recv takes its send's key when it is matched. Until then this one names its failure.
-  contribution.key = next_key();
+  contribution.key = next_key(contribution);
   Matcher& matcher = *this;
   auto meeting = std::make_unique<Meeting>(member_, matcher, std::move(contribution), waiter);
   meeting->own.call.kind == Collective::kSend ? offer(*meeting) : look_for_letter(*meeting);
@@ -54,7 +54,7 @@ void Mailbox::offer(Meeting& send) {
 }
 
 void Mailbox::decline_send(const Contribution& send, const Status& error) {
-  Frame frame = frame_of(Frame::Type::kFail, next_key(), send);
+  Frame frame = frame_of(Frame::Type::kFail, next_key(send), send);
   frame.flags |= Frame::kUnoffered;
   member_.mesh().send(send.call.root, frame, {encode_error(error)});
 }
@@ -70,7 +70,9 @@ void Mailbox::decline_recv(const Contribution& recv, const Status& error) {
     refuse(remove(letter), error);
     if (!recv.repeats) return;
   }
-  claims_.add({recv.scope, recv.tag, recv.call.root}, recv.repeats ? Claims::kAll : 1, error);
+  const Key key = owns(recv.key) ? recv.key : next_key(recv);
+  claims_.add({recv.scope, 0, recv.tag, recv.call.root}, recv.repeats ? Claims::kAll : 1,
+              key.sequence, error);
 }
 
 Mailbox::Letter Mailbox::remove(Letters::iterator letter) {
@@ -98,14 +100,14 @@ void Mailbox::look_for_letter(Meeting& recv) {
 void Mailbox::deliver(Letter letter) {
   const auto tag = static_cast<std::int64_t>(letter.frame.value);
   const auto source = static_cast<std::int32_t>(letter.source);
-  std::optional<Status> claimed;
-  if ((letter.frame.flags & Frame::kLockstep) != 0) claimed = claims_.redeem({{}, tag, source});
-  if (!claimed) claimed = claims_.redeem({letter.frame.extra, tag, source});
-  if (claimed) return refuse(letter, *claimed);
-
   const auto [first, end] = unmatched_.equal_range(tag);
   const auto found = std::find_if(
       first, end, [&](const auto& each) { return takes_from(each.second->own, letter.source); });
+
+  const std::uint64_t before = found == end ? UINT64_MAX : found->second->own.key.sequence;
+  std::optional<Status> claimed = claims_.redeem({0, letter.frame.step, tag, source}, before);
+  if (!claimed) claimed = claims_.redeem({letter.frame.extra, 0, tag, source}, before);
+  if (claimed) return refuse(letter, *claimed);
   if (found != end) return match(*unmatched_.extract(found).mapped(), std::move(letter));
   early_bytes_ += kLetterBytes + letter.body.size();
   letters_.emplace(tag, std::move(letter));
@@ -195,7 +197,9 @@ void Mailbox::dismiss(Meeting& meeting) {
   unmatched_.erase(found);
   if (meeting.given_up()) return decline_recv(own, *meeting.outcome());
   // It has timed out. The other rank's side of this call is late, and mustn't feed the next call.
-  if (own.in_lockstep) claims_.add({{}, own.tag, own.call.root}, 1, *meeting.outcome());
+  if (own.lockstep_call == 0) return;
+  claims_.add({0, own.lockstep_call, own.tag, own.call.root}, 1, own.key.sequence,
+              *meeting.outcome());
 }
 
 Status Mailbox::obstacle(const Meeting& meeting) const {

@@ -14,7 +14,7 @@ class Mailbox final : private Matcher {
  public:
   explicit Mailbox(Member& member) : member_(member) {}
 
-  // A message's key is its sender's own, and never that of a collective.
+  // A message's key is its sender's own, and never that of a collective. Its step is Turn::call.
   static bool owns(Key key) { return key.sequence >> 63 != 0; }
 
   // As Group's.
@@ -48,7 +48,7 @@ class Mailbox final : private Matcher {
   std::string awaited_by(const Meeting& meeting) const override;
   void placed(Meeting& recv) override;
 
-  Key next_key();
+  Key next_key(const Contribution& own);
   Frame frame_of(Frame::Type type, Key key, const Contribution& own) const;
   void offer(Meeting& send);
   void look_for_letter(Meeting& recv);

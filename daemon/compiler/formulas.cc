@@ -31,7 +31,7 @@ Ir power_of_magnitude(Site& x) {
     left = b.CreateAnd(left, b.CreateNot(lanes));
   };
   const auto is = [&](double exponent) { return b.CreateFCmpOEQ(x[1], x.constant(exponent)); };
-  fill(is(2), [&] { return b.CreateFMul(base, base); });
+  fill(is(2), [&] { return b.CreateFMul(x[0], x[0]); });
   fill(is(3), [&] { return b.CreateFMul(b.CreateFMul(base, base), base); });
   fill(is(0.5), root);
   fill(is(-0.5), [&] { return b.CreateFDiv(x.constant(1), root()); });

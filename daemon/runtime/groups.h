@@ -39,8 +39,8 @@ struct Contribution {
   Key key = {};
   // Whether the op has no further collective.
   bool last = false;
-  // As Turn::lockstep.
-  bool in_lockstep = false;
+  // As Turn::call.
+  std::uint32_t lockstep_call = 0;
   // For a recv that is declined: whether it stands for any number of them.
   bool repeats = false;
   std::int64_t tag = 0;

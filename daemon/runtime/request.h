@@ -31,6 +31,8 @@ struct Turn {
   Id group_id = 0;
   std::uint64_t sequence = 0;
   bool lockstep = false;
+  // Which call on the whole group it belongs to, or 0.
+  std::uint32_t call = 0;
 
   // Null if the turn couldn't begin.
   Ref<Group> group = nullptr;

@@ -34,11 +34,11 @@ void decline_message(const Op& op, Collective kind, const Part& part, bool repea
   if (turn == nullptr) return;
   if (kind == Collective::kSend && repeats) {
     // If the call is the whole group's, its recvs are stopped too.
-    if (!op.in_lockstep) turn->group->abandon(why);
+    if (!turn->lockstep) turn->group->abandon(why);
   } else if (kind == Collective::kRecv ||
              static_cast<std::uint32_t>(part.root) < turn->group->ranks()) {
     turn->group->decline({.call = {.kind = kind, .root = part.root},
-                          .in_lockstep = turn->lockstep,
+                          .lockstep_call = turn->call,
                           .repeats = repeats,
                           .tag = part.tag,
                           .scope = op.chain->scope},
@@ -143,7 +143,7 @@ Result<Entry> enter(Op& op, const Part& part, Agreement call, std::uint32_t orig
                {.call = std::move(call),
                 .key = key,
                 .last = op.type->collective.has_value(),
-                .in_lockstep = turn->lockstep,
+                .lockstep_call = turn->call,
                 .tag = part.tag,
                 .scope = op.chain->scope,
                 .origin = origin}};

@@ -44,7 +44,7 @@ OpRequest decode(v1::Op& op) {
   extras.seen_errors.assign(op.seen().errors().begin(), op.seen().errors().end());
   for (const v1::Turn& turn : op.turns()) {
     if (extras.turns.size() == Limits::kMaxGroups) break;
-    extras.turns.push_back({turn.group(), turn.sequence(), turn.lockstep()});
+    extras.turns.push_back({turn.group(), turn.sequence(), turn.lockstep(), turn.call()});
   }
   return request;
 }

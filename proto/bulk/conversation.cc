@@ -151,7 +151,8 @@ Async<Status> Incoming::await_sender() {
 Async<Status> Incoming::read(std::span<std::byte> out) {
   if (lent_ == nullptr) co_return co_await conversation_.read(out);
   const Pipe& pipe = conversation_.pipe();
-  SharedCopy copy(out, lent_.get() + std::exchange(position_, position_ + out.size()));
+  SharedCopy copy(out, lent_.get() + std::exchange(position_, position_ + out.size()),
+                  conversation_.reactor().copy_helper);
   for (std::size_t counted = 0; counted < out.size();) {
     const std::size_t done = copy.advance();
     if (pipe.severed() || !pipe.loans_stand()) co_return broken(kClosed);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <semaphore>
 
 #include "core/status.h"
 #include "core/system/address.h"
@@ -34,6 +35,9 @@ class Reactor : public Loop {
   // The two for a coroutine, which goes on on the reactor's thread.
   Async<bool> ready(int socket, short events, Duration patience);
   Async<Result<Descriptor>> connect(Address address, Duration patience);
+
+  // For SharedCopy, so that a reactor has at most one thread to help it.
+  std::binary_semaphore copy_helper{1};
 };
 
 }  // namespace opchain::wire

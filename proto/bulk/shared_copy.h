@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstring>
 #include <future>
+#include <semaphore>
 #include <span>
 
 #include "core/streaming_copy.h"
@@ -12,16 +13,22 @@ namespace opchain::wire {
 
 class SharedCopy {
  public:
-  SharedCopy(std::span<std::byte> out, const std::byte* in) : out_(out), in_(in) {
-    if (out.size() < kStreamingBytes) return;
+  // It goes alone unless it can take the `permit`.
+  SharedCopy(std::span<std::byte> out, const std::byte* in, std::binary_semaphore& permit)
+      : out_(out), in_(in) {
+    if (out.size() < kStreamingBytes || !permit.try_acquire()) return;
     // If the system has no thread to give, this is deferred, and then finds nothing left.
-    helper_ = std::async([this] {
+    helper_ = std::async([this, &permit] {
       while (copy_piece() < out_.size()) {
       }
+      permit.release();
     });
   }
   // It waits for no more than one piece.
-  ~SharedCopy() { next_ = out_.size(); }
+  ~SharedCopy() {
+    next_ = out_.size();
+    if (helper_.valid()) helper_.wait();
+  }
 
   // Copies one piece, and returns roughly how many bytes are done. That is their number only once
   // all of them are.
@@ -49,7 +56,6 @@ class SharedCopy {
   const std::span<std::byte> out_;
   const std::byte* const in_;
   std::atomic<std::size_t> next_ = 0;
-  // Last, as destroying it waits for the thread.
   std::future<void> helper_;
 };
 

@@ -67,7 +67,7 @@ TEST_CASE("cancelling one rank's function with a send in a branch fails the grou
   CHECK(failure_of(group[1].recv(0).fetch()) == ErrorCode::kCancelled);
 }
 
-TEST_CASE("a call with messages that only some ranks get fails the group", "[cpu]") {
+TEST_CASE("a wrong argument for a later rank leaves a call's messages in step", "[cpu]") {
   const TestCluster test(2);
   const oc::Group group(test.devices);
   const int source = GENERATE(0, 1);
@@ -80,7 +80,7 @@ TEST_CASE("a call with messages that only some ranks get fails the group", "[cpu
   CHECK(ints(pass(parts)[1 - source]) == iota(3));
 
   CHECK_THROWS(pass(std::vector{parts[0], parts[0]}));
-  CHECK(failure_of(pass(parts)[1 - source].fetch()) == ErrorCode::kCancelled);
+  CHECK(ints(pass(group.replicate(parts[0] + 1))[1 - source]) == ints(parts[0] + 1));
 }
 
 TEST_CASE("an op doesn't wait for ever for memory from a transfer that needs a later send",

@@ -93,12 +93,12 @@ TEST_CASE("once compiled, small ops of every kind end inline, on a new stream to
 
 TEST_CASE("a brief job ends inline if its stream had the last one too", "[cpu]") {
   Rig rig(daemon::make_cpu_device({1}));
-  const Array row = array(kFloat32, Numbers(1024, 1));
-  const Array x = view("broadcast_to", row, {.shape = {1024, 1024}});
-  for (int warm = 0; warm < 2; ++warm) rig.run("add", {&x, &row});
-  CHECK(Pending(*rig.stream, "add", {&x, &row}).ended_inline());
+  // One step, and too much to run inline in any case.
+  const Array x = array(kFloat32, Numbers(20'000, 1));
+  for (int warm = 0; warm < 2; ++warm) rig.run("sort", {&x});
+  CHECK(Pending(*rig.stream, "sort", {&x}).ended_inline());
   const auto other = rig.device->make_stream();
-  CHECK(!Pending(*other, "add", {&x, &row}).ended_inline());
+  CHECK(!Pending(*other, "sort", {&x}).ended_inline());
 }
 
 TEST_CASE("brief jobs are whole, and fail once, whoever joins the pool", "[cpu]") {

@@ -169,6 +169,26 @@ def test_a_call_that_timed_out_leaves_a_send_of_one_rank_to_the_next(workers):
     assert fed(ones)[1].item() == 2
 
 
+def test_a_call_that_timed_out_leaves_the_messages_of_later_calls(workers):
+    pair = oc.Group(workers.devices[:2], timeout=0.5)
+    starved = pair.function(lambda rank, x: rank.recv(0, **ONE) if rank.index == 1 else x)
+    with pytest.raises(oc.DeadlineExceededError):
+        starved(pair.replicate(np.ones((), "int64")))[1].item()
+    step = passing(pair, 0)
+    assert [step(pair.replicate(np.full((), n)))[1].item() for n in (2, 3)] == [2, 3]
+
+
+def test_a_stopped_recv_does_not_overtake_an_older_one(pair):
+    outside = pair[1].recv(0)
+    pair[1].history()
+    with oc.Scope() as scope:
+        pair[1].recv(0)
+        pair[0].send(never(pair[0]), 1)
+    cancel(scope)
+    assert_cancelled(outside)
+    assert_in_step(pair)
+
+
 @pytest.mark.parametrize("source", [0, 1])
 @pytest.mark.parametrize("ending", ["deadline", "cancel"])
 def test_a_scope_that_ends_amid_calls_on_the_group_leaves_no_message(pair, source, ending):

@@ -54,6 +54,25 @@ def test_an_op_does_not_wait_for_a_transfer_that_needs_a_later_call_on_other_wor
         assert returned.tolist() == [0, 1, 2]
 
 
+def test_an_op_waits_as_long_as_it_takes_once_all_messages_are_paired(small):
+    outside, *members = small
+    group = oc.Group(members)
+    group[0].send(oc.ones(1, device=members[0]), 1)
+    group[1].recv(0).item()
+    for rank in group:
+        rank.all_reduce(oc.ones(1, device=rank.device))
+    _filler = most(outside)
+    with oc.Scope() as busy:
+        slow = oc.sum(oc.broadcast_to(oc.ones(1, device=members[0]), (2**50,)))
+        slow.to_device(outside)
+    too_much = most(outside)[0].fetch()
+    with pytest.raises(TimeoutError):
+        too_much.result(timeout=1)
+    busy.cancel()
+    with pytest.raises(MemoryError):
+        too_much.result()
+
+
 def test_a_recv_does_not_wait_for_memory_from_one_that_waits_behind_it(small):
     sender, receiver = oc.Group(small[:2])
     _filler = most(receiver.device)

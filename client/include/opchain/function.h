@@ -29,6 +29,7 @@ struct Specialized {
 Specialized specialize(Signatures& signatures, std::string structure,
                        std::span<const Operand> arguments,
                        const std::function<Tensors(Tensors, std::shared_ptr<const void>&)>& body);
+void check_devices(const Composite& composite, std::span<const Operand> arguments);
 Tensors call(const Composite& composite, std::span<const Operand> arguments);
 std::string listing(const Composite& composite);
 
@@ -66,10 +67,7 @@ class Function {
   template <class... Args>
   auto operator()(Args... args) const {
     if (detail::tracing()) return detail::invoke_for_tree(f_, inlined(std::move(args))...);
-    std::vector<Operand> leaves;
-    const detail::Specialized found = specialize(leaves, args...);
-    return static_cast<const detail::Skeleton<Result<Args...>>*>(found.skeleton.get())
-        ->fill(detail::call(*found.composite, leaves));
+    return prepare(args...)();
   }
 
   // The graph that such a call would run, as text.
@@ -80,9 +78,24 @@ class Function {
   }
 
  private:
+  template <class G>
+  friend class GroupFunction;
+
   template <class... Args>
   using Result = decltype(detail::invoke_for_tree(std::declval<const F&>(),
                                                   std::declval<detail::Parameter<Args>>()...));
+
+  // Traces and checks a call, and gives what issues it. That refers to `args`.
+  template <class... Args>
+  auto prepare(Args&... args) const {
+    std::vector<Operand> leaves;
+    detail::Specialized found = specialize(leaves, args...);
+    detail::check_devices(*found.composite, leaves);
+    return [found = std::move(found), leaves = std::move(leaves)] {
+      return static_cast<const detail::Skeleton<Result<Args...>>*>(found.skeleton.get())
+          ->fill(detail::call(*found.composite, leaves));
+    };
+  }
 
   template <class T>
   static detail::Parameter<T> inlined(T argument) {

@@ -184,11 +184,15 @@ class GroupFunction {
   auto operator()(Args... args) const {
     (check(args), ...);
     const detail::Lockstep lockstep(group_.state_);
-    std::vector<decltype(ranks_[0](take(args, 0)...))> results;
-    results.reserve(ranks_.size());
+    // A fault in any rank's arguments throws before the first has its op.
+    std::vector<decltype(ranks_[0].prepare(take(args, 0)...))> calls;
+    calls.reserve(ranks_.size());
     for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
-      results.push_back(ranks_[rank](take(args, rank)...));
+      calls.push_back(ranks_[rank].prepare(take(args, rank)...));
     }
+    std::vector<decltype(calls[0]())> results;
+    results.reserve(calls.size());
+    for (const auto& call : calls) results.push_back(call());
     return results;
   }
 
@@ -213,11 +217,11 @@ class GroupFunction {
   }
 
   template <class T>
-  static auto take(T& argument, std::size_t rank) {
+  static auto& take(T& argument, std::size_t rank) {
     if constexpr (detail::kIsOperand<T>) {
       return argument;
     } else {
-      return std::move(argument[rank]);
+      return argument[rank];
     }
   }
 

@@ -57,6 +57,14 @@ Composite define(Trace& trace, const Tensors& results) {
   return composite;
 }
 
+void check_devices(const Composite& composite, std::span<const Operand> arguments) {
+  const Device device = composite.handle.device();
+  for (const Operand& argument : arguments) {
+    const Tensor* const tensor = Access::tensor(argument);
+    if (tensor != nullptr) require_device(composite.graph->name, *Access::real(*tensor), device);
+  }
+}
+
 Tensors call(const Composite& composite, std::span<const Operand> arguments) {
   absl::InlinedVector<Operand, 8> operands{composite.handle};
   operands.insert(operands.end(), arguments.begin(), arguments.end());

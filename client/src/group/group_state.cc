@@ -1,6 +1,8 @@
 // How a group comes to be, and keeps its ranks in step.
 #include "client/src/group/group_state.h"
 
+#include <absl/hash/hash.h>
+
 #include <algorithm>
 
 #include "client/src/caller.h"
@@ -130,22 +132,38 @@ GroupState::GroupState(std::vector<Device> members, const GroupOptions& options)
 }
 
 GroupState::~GroupState() {
-  for (const Seat& seat : seats)
-    seat.handle->link->context()->seats_awaiting_later_ops -= seat.may_await_later_ops;
+  for (Seat& seat : seats) seat.pair(-seat.unpaired);
+}
+
+void Seat::pair(std::uint64_t hash) {
+  unpaired += hash;
+  handle->link->context()->unpaired += hash;
 }
 
 const std::shared_ptr<GroupState>& Access::state(const Group& group) { return group.state_; }
 GroupState& Access::state(const Rank& rank) { return *rank.state_; }
 
+Issue::Turn turn_for(const Rank& rank, Collective kind, const Part& part) {
+  GroupState& group = Access::state(rank);
+  Seat* const seat = &group.seats[rank.index()];
+  const auto mailbox = [&](std::int32_t owner) { return absl::HashOf(&group, owner, part.tag); };
+  const auto link = [&](int from) { return absl::HashOf(&group, from % rank.size()); };
+  const std::uint64_t number = link(rank.index() + 1) - link(rank.index());
+  if (kind == Collective::kSend) return {seat, false, mailbox(part.root), number};
+  if (kind == Collective::kRecv) return {seat, false, -mailbox(rank.index()), number};
+  return {seat, true, 0, number};
+}
+
 std::vector<Issue::Turn> turns_of(const Graph& graph) {
   std::vector<Issue::Turn> turns;
   graph.for_each_node([&](const GraphNode& node) {
     if (node.kind != NodeKind::kCollective) return;
-    const auto& rank = std::any_cast<const Rank&>(node.rank);
-    Seat* const seat = &Access::state(rank).seats[rank.index()];
-    auto turn = std::ranges::find(turns, seat, &Issue::Turn::seat);
-    if (turn == turns.end()) turn = turns.insert(turn, {seat, false, false});
-    (is_message(*find_collective(node.name)) ? turn->has_messages : turn->numbered) = true;
+    const Issue::Turn own = turn_for(std::any_cast<const Rank&>(node.rank),
+                                     *find_collective(node.name), *node.attributes.part);
+    const auto turn = std::ranges::find(turns, own.seat, &Issue::Turn::seat);
+    if (turn == turns.end()) return turns.push_back(own);
+    turn->numbered = turn->numbered || own.numbered;
+    turn->messages += own.messages;
   });
   return turns;
 }
@@ -168,7 +186,10 @@ Lockstep::Lockstep(std::shared_ptr<GroupState> group)
   ChainOwner::current().begin_step(group_->seats[0].handle->link->context()->failures);
   order.release();
   group_->conductor.store(std::this_thread::get_id(), std::memory_order_relaxed);
-  for (const Seat& seat : group_->seats) before_.push_back(seat.turns);
+  for (Seat& seat : group_->seats) {
+    before_.push_back(seat.turns);
+    seat.call = std::max(seat.call + 1, 1U);
+  }
 }
 
 Lockstep::~Lockstep() {
@@ -176,13 +197,13 @@ Lockstep::~Lockstep() {
   std::uint64_t most = 0;
   for (std::size_t rank = 0; rank < before_.size(); ++rank) most = std::max(most, taken(rank));
   const bool broken_off = std::uncaught_exceptions() > exceptions_;
-  bool has_messages = false;
-  for (Seat& seat : group_->seats)
-    has_messages |= std::exchange(seat.has_messages_in_lockstep, false);
+  std::uint64_t unpaired = 0;
+  for (Seat& seat : group_->seats) unpaired += std::exchange(seat.unpaired_in_call, 0);
+  if (unpaired != 0) group_->seats[0].pair(unpaired);
   for (std::size_t rank = 0; rank < before_.size(); ++rank) {
     Seat& seat = group_->seats[rank];
     // Each is told, so that none begins a later call before it has heard.
-    if (broken_off && has_messages) seat.handle->link->break_group(seat);
+    if (broken_off && unpaired != 0) seat.handle->link->break_group(seat);
     for (std::uint64_t turn = taken(rank); turn < most; ++turn) {
       seat.handle->link->abstain(seat, broken_off);
     }

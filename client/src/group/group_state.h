@@ -27,6 +27,7 @@ struct GroupState {
 Tensors collective(const Rank& rank, Collective kind, Part part, std::span<const Tensor> inputs,
                    const TensorSpec* spec = nullptr);
 
+Issue::Turn turn_for(const Rank& rank, Collective kind, const Part& part);
 // For a graph that is to be called.
 std::vector<Issue::Turn> turns_of(const Graph& graph);
 

@@ -57,9 +57,8 @@ Tensors receive(const Rank& rank, int source, std::int64_t tag,
 Tensors collective(const Rank& rank, Collective kind, Part part, std::span<const Tensor> inputs,
                    const TensorSpec* spec) {
   GroupState& group = Access::state(rank);
-  Seat& seat = group.seats[rank.index()];
   const Device& device = group.devices[rank.index()];
-  part.group = seat.handle->id;
+  part.group = group.seats[rank.index()].handle->id;
   part.rank = rank.index();
   part.ranks = rank.size();
   Attributes attributes{.part = std::move(part)};
@@ -83,7 +82,7 @@ Tensors collective(const Rank& rank, Collective kind, Part part, std::span<const
         {inputs.begin(), inputs.end()});
   }
 
-  const Issue::Turn turn{&seat, !is_message(kind), is_message(kind)};
+  const Issue::Turn turn = turn_for(rank, kind, *attributes.part);
   const absl::InlinedVector<Operand, 4> operands(inputs.begin(), inputs.end());
   Tensors results = apply_many({.name = op_name(kind),
                                 .shown_name = to_string(kind),

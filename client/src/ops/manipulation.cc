@@ -104,6 +104,11 @@ Tensor stack(const std::vector<Tensor>& tensors, std::int64_t axis) {
       shape->insert(shape->begin() + along, std::ssize(tensors));
       return reshape(concat(tensors, along), *shape);
     }
+    // Transposing is quicker than writing each of many at a long stride.
+    constexpr std::size_t kMany = 16;
+    if (along > 0 && along == std::ssize(*shape) && tensors.size() >= kMany) {
+      return copy(moveaxis(stack(tensors, 0), 0, -1));
+    }
   }
   std::vector<Tensor> layers;
   layers.reserve(tensors.size());

@@ -15,7 +15,7 @@ namespace opchain::daemon {
 // Work is counted in the units of cost(), each about a quarter of a nanosecond.
 // An op of up to this much runs on the thread that enqueues it.
 inline constexpr std::int64_t kInlineWork = 1 << 18;
-// That thread also does this much of one that has the device to itself, beside the pool's threads:
+// That thread also joins the pool's for one of this much each, if it has the device to itself:
 // handing it over and back would take a tenth of its time.
 inline constexpr std::int64_t kSolitaryWork = 1 << 22;
 // What a step aims for. Matmul's steps are larger.

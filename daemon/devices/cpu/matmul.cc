@@ -243,7 +243,15 @@ class MatmulJob final : public Job {
 
   bool needs_onednn() const {
     const Matrix a{nullptr, 0, a_.transposed}, b{nullptr, 0, b_.transposed};
-    return Blas::uses_onednn({working_, tile_m_, tile_n_, tile_k_, a, b, {}, steps_per_tile() > 1});
+    const auto uses = [&](std::int64_t m, std::int64_t n, std::int64_t k) {
+      return Blas::uses_onednn({working_, m, n, k, a, b, {}, steps_per_tile() > 1});
+    };
+    // What is left over along each axis may go another way.
+    const auto last = [](std::int64_t whole, std::int64_t piece) {
+      return ((whole - 1) % piece) + 1;
+    };
+    return uses(tile_m_, tile_n_, tile_k_) || uses(tile_m_, last(n_, tile_n_), tile_k_) ||
+           uses(tile_m_, tile_n_, last(k_, tile_k_));
   }
 
   // The scratch bytes for so many elements of a side.

@@ -102,16 +102,13 @@ class ScatterJob final : public Job {
 
  private:
   void plan_tiles() {
-    // A window may name an element twice.
-    const bool shared = output_.dense();
-    pieces_ = shared ? std::max<std::int64_t>(slice_size_ / kLeastPiece, 1) : 1;
-    piece_size_ = ceil_div(slice_size_, pieces_);
+    if (values_.size() == 0) return set_plan(0, 1, 0);
+    piece_size_ = ceil_div(slice_size_, std::max<std::int64_t>(slice_size_ / kLeastPiece, 1));
     pieces_ = ceil_div(slice_size_, piece_size_);
-    const std::int64_t count = std::max<std::int64_t>(indices_.count(), 1);
-    slices_ = outer_.size() * indices_.count();
-    const std::int64_t outers = ceil_div(kStepValues, count * piece_size_);
-    slices_per_tile_ = count * (shared ? std::min(outers, outer_.size()) : outer_.size());
-    set_plan(pieces_ * std::max<std::int64_t>(ceil_div(slices_, slices_per_tile_), 1),
+    const std::int64_t count = indices_.count();
+    slices_ = outer_.size() * count;
+    slices_per_tile_ = count * std::min(ceil_div(kStepValues, count * piece_size_), outer_.size());
+    set_plan(pieces_ * ceil_div(slices_, slices_per_tile_),
              ceil_div(slices_per_tile_ * piece_size_, kStepValues),
              total_work(values_.size(), kValueCost));
   }

@@ -53,7 +53,7 @@ void Sweep::bind(const Kernel& kernel) {
   const std::int64_t budget = 64 * ceil_div(kStepWork, 64 * kernel.cost());
   // A few long rows may be interleaved in memory, so a block takes a stretch of each.
   const std::int64_t width =
-      rows_.extent < kShortAxis ? 64 * ceil_div(budget, 64 * rows_.extent) : budget;
+      rows_.extent <= kFewNarrowColumns ? 64 * ceil_div(budget, 64 * rows_.extent) : budget;
   block_columns_ = std::min(columns_.extent, transposes_ ? kTransposedColumns : width);
   const std::int64_t row = std::max(block_columns_, kRowOverhead);
   block_rows_ = std::min(rows_.extent, ceil_div(budget, row));

@@ -13,6 +13,7 @@ namespace {
 constexpr std::chrono::microseconds kLinger{50}, kLongestLinger{300};
 // Keeps a brief job far below the work at which its count stops growing.
 constexpr std::int64_t kMaxSharers = 64;
+constexpr std::chrono::milliseconds kLongestJoin{1};
 
 }  // namespace
 
@@ -90,23 +91,24 @@ std::optional<Status> ThreadPool::join(std::shared_ptr<Job> job, const std::atom
     return std::nullopt;
   }
   ++jobs_;
-  const std::int64_t steps = job->tiles() * job->steps_per_tile();
-  // If the others are late, they get what is left after a little more than a fair share.
-  std::int64_t allowed = ceil_div(steps * kSolitaryWork, job->work()) + 1;
+  // Work is only an estimate, so the pool gets whatever is left at this time.
+  const auto end = std::chrono::steady_clock::now() + kLongestJoin;
   const auto progress = std::make_shared<Progress>(std::move(job), abandoned, done);
 
   std::unique_lock lock(mutex_);
   ++working_;
   // While it counts as running, no other thread ends the job.
   ++progress->running;
-  while (progress->has_turn() && allowed-- > 0) run_turn(progress, scratch, lock);
+  do {
+    run_turn(progress, scratch, lock);
+  } while (progress->has_turn() && std::chrono::steady_clock::now() < end);
   --working_;
   if (has_vacancy()) {
     wake_.notify_one();
   } else {
     lock.unlock();
-    const auto end = std::chrono::steady_clock::now() + kLongestLinger;
-    while (progress->running > 1 && std::chrono::steady_clock::now() < end) {
+    const auto latest = std::chrono::steady_clock::now() + kLongestLinger;
+    while (progress->running > 1 && std::chrono::steady_clock::now() < latest) {
       std::this_thread::yield();
     }
     lock.lock();
