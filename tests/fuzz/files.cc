@@ -96,7 +96,7 @@ Index index_at(std::int64_t position, const Dims& shape) {
 
 // A part is gathered in many ways, and a single element in just one.
 void check_part(const TensorReader& reader, std::size_t tensor, const Index& index) {
-  const TensorSpec whole = files::spec_of(reader.tensors()[tensor]);
+  const TensorSpec whole = TensorSpec::of(reader.tensors()[tensor]);
   const Result<TensorSpec> spec = reader.spec(tensor, index);
   if (!spec.ok()) return;
   const std::vector<std::byte> part = read(reader, tensor, index);
@@ -126,7 +126,7 @@ Reached run(std::string_view input) {
   static_cast<void>(reader.find(choices.flip() ? "absent" : ""));
   for (std::size_t tensor = 0; tensor < reader.tensors().size(); ++tensor) {
     const TensorInfo& info = reader.tensors()[tensor];
-    const TensorSpec spec = files::spec_of(info);
+    const TensorSpec spec = TensorSpec::of(info);
     check_invariant(validate(spec).ok() && spec.bytes() <= start.size() + data_bytes,
                     "a tensor lies within its file");
     check_invariant(*reader.find(info.name) == tensor, "a tensor is found by its name");
