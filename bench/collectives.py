@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 from launchers import launch_on, on_gloo_ranks
-from measure import ALL_REDUCE_BYTES, COLLECTIVE_BYTES, Samples, time_bursts
+from measure import ALL_REDUCE_BYTES, COLLECTIVE_BYTES, KIB, Samples, time_bursts
+
+LOOPED = 100
 
 
 def ramp(size: int) -> Any:
@@ -28,6 +30,12 @@ def time_steps(cluster: Any, step: Callable[[], object]) -> list[float]:
     return time_bursts(burst)
 
 
+def in_a_loop(rank: Any, x: Any) -> Any:
+    for _ in range(LOOPED):
+        x = rank.all_reduce(x, op="mean")
+    return x
+
+
 def time_on_opchain(cluster: Any, group: Any, size: int) -> Samples:
     import opchain as oc
 
@@ -44,6 +52,11 @@ def time_on_opchain(cluster: Any, group: Any, size: int) -> Samples:
         f"Python all_reduce {size}": time_steps(cluster, lambda: group.all_reduce(parts)),
         f"Python dependent {size}": time_steps(cluster, dependent),
     }
+    if size == KIB:
+        looped = group.function(in_a_loop)
+        calls = time_steps(cluster, lambda: looped(parts))
+        samples[f"Python function {size}"] = [time / LOOPED for time in calls]
+        parts = looped(parts)
     check(parts, values + 0.5)
     return samples
 

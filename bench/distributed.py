@@ -92,6 +92,8 @@ def all_reduce_rows(
                 name, "µs", ours, "bare shared memory", floor, NEAR_FLOOR if size >= MIB else None
             )
         yield Row(f"{name}, dependent", "µs", dependent, "Open MPI", mpi, None)
+        if looped := figures.get(f"{language} function {size}"):
+            yield Row(f"{name}, dependent in a function", "µs", looped, "Open MPI", mpi, None)
 
 
 def all_reduce_local() -> Iterator[Row]:

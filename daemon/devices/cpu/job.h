@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <memory>
 #include <new>
+#include <utility>
 
 #include "daemon/compiler/kernel_cache.h"
 #include "daemon/compiler/nest.h"
@@ -27,6 +28,12 @@ inline constexpr std::size_t kCacheLine = 64;
 constexpr std::int64_t total_work(std::int64_t pieces, std::int64_t each) {
   constexpr std::int64_t kPlenty = std::int64_t{1} << 30;
   return std::min(std::min(pieces, kPlenty) * std::min(each, kPlenty), kPlenty);
+}
+
+// A quotient and its remainder. A small op has only tile 0, and its divisions would be a tenth of
+// it.
+constexpr std::pair<std::int64_t, std::int64_t> divided(std::int64_t a, std::int64_t b) {
+  return a < b ? std::pair(std::int64_t{0}, a) : std::pair(a / b, a % b);
 }
 
 // Uninitialised memory, aligned to a cache line, that only grows.

@@ -95,9 +95,10 @@ class MatmulJob final : public Job {
       c_.convert = use(kernels.find(cast_op({working_}, c_.dtype)));
     }
     plan_tiles();
+    needs_onednn_ = needs_onednn();
   }
 
-  bool ready() const override { return Job::ready() && (!needs_onednn() || blas_.ready()); }
+  bool ready() const override { return Job::ready() && (!needs_onednn_ || blas_.ready()); }
 
   Status prepare() override {
     if (!Job::ready()) return Job::prepare();
@@ -112,12 +113,11 @@ class MatmulJob final : public Job {
   }
 
   Status run(const Step& step) override {
-    const std::int64_t across = ceil_div(n_, tile_n_);
-    const std::int64_t down = ceil_div(m_, tile_m_);
-    const std::int64_t part = step.tile % parts_;
-    const std::int64_t tile = step.tile / parts_;
-    const std::int64_t row = tile % down * tile_m_;
-    const std::int64_t column = tile / down % across * tile_n_;
+    const auto [tile, part] = divided(step.tile, parts_);
+    const auto [stripe, down] = divided(tile, tiles_down_);
+    const auto [stretch, across] = divided(stripe, tiles_across_);
+    const std::int64_t row = down * tile_m_;
+    const std::int64_t column = across * tile_n_;
     const std::int64_t inner = ((part * steps_per_tile()) + step.number) * tile_k_;
     if (inner >= k_) return {};
     const std::int64_t m = std::min(tile_m_, m_ - row);
@@ -130,7 +130,7 @@ class MatmulJob final : public Job {
     std::byte* scratch = step.scratch.reserve(a_bytes + b_bytes + (carried ? 0 : room(c_, m * n)));
     std::byte* sums = carried ? step.carry.reserve(room(c_, m * n)) : scratch + a_bytes + b_bytes;
 
-    const std::int64_t first = tile / down / across * batch_per_tile_;
+    const std::int64_t first = stretch * batch_per_tile_;
     const std::int64_t end = std::min(batch_.size(), first + batch_per_tile_);
     for (std::int64_t position = first; position < end; ++position) {
       const auto offset = [&](std::size_t side) { return batch_.offset(position, side); };
@@ -224,7 +224,9 @@ class MatmulJob final : public Job {
         m_ * n_ * slowdown(working_) >= kHalvedProducts / std::min(k_, kTileRows)) {
       (m_ > n_ ? tile_m_ : tile_n_) = cut(std::max(m_, n_), ceil_div(std::max(m_, n_), 2));
     }
-    const std::int64_t tiles = ceil_div(m_, tile_m_) * ceil_div(n_, tile_n_);
+    tiles_down_ = ceil_div(m_, tile_m_);
+    tiles_across_ = ceil_div(n_, tile_n_);
+    const std::int64_t tiles = tiles_down_ * tiles_across_;
     const std::int64_t part = ceil_div(k_, count_parts(tiles));
     const std::int64_t products = tile_m_ * tile_n_ * slowdown(working_);
     const std::int64_t converted = (a_.convert ? tile_m_ : 0) + (b_.convert ? tile_n_ : 0);
@@ -285,8 +287,11 @@ class MatmulJob final : public Job {
   std::int64_t tile_m_ = 0;
   std::int64_t tile_n_ = 0;
   std::int64_t tile_k_ = 0;
+  std::int64_t tiles_down_ = 1;
+  std::int64_t tiles_across_ = 1;
   std::int64_t batch_per_tile_ = 1;
   std::int64_t parts_ = 1;
+  bool needs_onednn_ = false;
   // Of each part but the first, while it runs.
   std::mutex sums_mutex_;
   Buffer sums_;

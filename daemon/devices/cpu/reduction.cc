@@ -63,7 +63,7 @@ class ReductionJob final : public Job {
   }
 
   Status run(const Step& step) override {
-    const std::int64_t part = step.tile % plan_.parts;
+    const auto [group, part] = divided(step.tile, plan_.parts);
     const std::int64_t first_block =
         ((part * plan_.steps_per_part) + step.number) * plan_.blocks_per_step;
     const std::int64_t end_block = std::min(plan_.blocks, first_block + plan_.blocks_per_step);
@@ -71,7 +71,7 @@ class ReductionJob final : public Job {
     const Accumulators sums =
         plan_.parts > 1 ? partial(step.tile) : accumulators(own.reserve(strip_bytes()));
 
-    const std::int64_t first = step.tile / plan_.parts * plan_.strips_per_tile;
+    const std::int64_t first = group * plan_.strips_per_tile;
     for (std::int64_t i = first; i < std::min(plan_.strips, first + plan_.strips_per_tile); ++i) {
       const Strip strip = strip_at(i);
       if (step.number == 0) reset(sums, strip);
@@ -123,8 +123,9 @@ class ReductionJob final : public Job {
   }
 
   Strip strip_at(std::int64_t index) const {
-    const std::int64_t start = index % strips_across_ * plan_.strip_length;
-    return {index / strips_across_, start, std::min(plan_.strip_length, plan_.kept.extent - start)};
+    const auto [outer, across] = divided(index, strips_across_);
+    const std::int64_t start = across * plan_.strip_length;
+    return {outer, start, std::min(plan_.strip_length, plan_.kept.extent - start)};
   }
 
   std::int64_t offset_of(const Strip& strip, std::size_t array) const {
@@ -137,8 +138,8 @@ class ReductionJob final : public Job {
   }
 
   void fold_block(const Strip& strip, std::int64_t block, const Accumulators& sums) const {
-    const std::int64_t outer = block / blocks_along_;
-    const std::int64_t start = block % blocks_along_ * plan_.block_length;
+    const auto [outer, along] = divided(block, blocks_along_);
+    const std::int64_t start = along * plan_.block_length;
     const std::int64_t length = std::min(plan_.block_length, plan_.folded.extent - start);
     const std::int64_t position = (outer * plan_.folded.extent) + start;
 
