@@ -24,7 +24,8 @@ std::optional<Status> Claims::redeem(Wanted message, std::uint64_t before) {
       if (found == claims.end() || found->second.place >= before) continue;
       Claim& claim = found->second;
       Status why = claim.why;
-      if (claim.count != kAll && --claim.count == 0) claims.erase(found);
+      if (claim.count != kAll) --claim.count;
+      if (claim.count == 0) claims.erase(found);
       return why;
     }
   }
