@@ -21,7 +21,7 @@ def chosen(rows: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
     best: dict[str, dict[str, Any]] = {}
     for row in rows:
         name = row["name"].removesuffix(", composite").removesuffix(", C++")
-        is_detail = name.endswith(("Python", "eager")) or name.startswith("scale")
+        is_detail = re.match(r"scale|(?!sweep).*(Python|eager)$", name)
         is_case = row["against"] in ("NumPy", "PyTorch") and re.search(r"\d+x\d+", name)
         if row["target"] is None or is_detail or is_case or row["against"].startswith(NOT_PEERS):
             continue
